@@ -1,0 +1,1 @@
+"""Banyan: a harness for long agent runs."""

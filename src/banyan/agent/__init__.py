@@ -1,0 +1,1 @@
+"""One agent: its loop, its view of the log, and compaction."""

@@ -1,0 +1,51 @@
+"""Exceptions, grouped by who can act on them."""
+
+from typing import Literal
+
+
+class BanyanError(Exception):
+    """Base of every error that Banyan raises on purpose. Its message is written for the user."""
+
+
+class UsageError(BanyanError):
+    """The caller asked for something that cannot be done, and can fix it."""
+
+
+class StoreError(BanyanError):
+    """The store could not be read or written. Everything committed earlier is intact."""
+
+
+class KernelError(BanyanError):
+    """A kernel could not be started, or did not answer."""
+
+
+ProviderFault = Literal[
+    "transient",  # a connection fault, a stall, a cut stream, 408, 409 or 5xx: send it again
+    "rate_limit",  # 429: send it again, and hold back every other call to this model too
+    "quota",  # credit or quota is used up
+    "overflow",  # the prompt, or the prompt plus the output limit, exceeds the window
+    "reasoning",  # replayed reasoning was refused
+    "image",  # an image was refused
+    "auth",  # the key is missing or wrong
+    "rejected",  # any other refusal: sending it again cannot help
+]
+
+
+class ProviderError(BanyanError):
+    """A model call failed. `fault` says what, if anything, could make it work."""
+
+    def __init__(
+        self,
+        fault: ProviderFault,
+        message: str,
+        *,
+        retry_after_s: float | None = None,
+        prompt_tokens: int | None = None,
+        context_window: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after_s = retry_after_s
+        # For an overflow: the server's own figures, where it gave them.
+        self.prompt_tokens = prompt_tokens
+        self.context_window = context_window

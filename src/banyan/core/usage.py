@@ -1,0 +1,45 @@
+"""Tokens and money."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Purpose = Literal["turn", "llm", "compaction", "refine", "judge", "other"]
+
+
+class Tokens(Struct, frozen=True):
+    """What one call used. `input` excludes cache reads and includes `cache_write`."""
+
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    cache_write: int = 0
+
+
+class Price(Struct, frozen=True):
+    """US dollars per million tokens. Cache reads cost as much as input unless `cached` is given."""
+
+    input: float
+    output: float
+    cached: float | None = None
+
+    def cost_usd(self, tokens: Tokens) -> float:
+        cached = self.input if self.cached is None else self.cached
+        return (tokens.input * self.input + tokens.cached * cached + tokens.output * self.output) / 1e6
+
+
+class Usage(Struct, frozen=True):
+    """A total. `input_tokens` is uncached input; `cost_usd` is None if any call's price is unknown."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost_usd is None or other.cost_usd is None else self.cost_usd + other.cost_usd,
+        )

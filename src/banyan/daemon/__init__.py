@@ -1,0 +1,1 @@
+"""A runtime behind a Unix socket, and its client."""

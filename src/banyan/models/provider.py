@@ -1,0 +1,81 @@
+"""The seam between the gateway and one model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from banyan.core.messages import AssistantMessage, Message, Tool
+from banyan.core.usage import Price, Purpose, Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSpec:
+    """A model as the user named it. Every other field overrides what the model says of itself."""
+
+    name: str
+    base_url: str | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    price: Price | None = None
+    tool_calls: Literal["native", "text"] | None = None
+    temperature: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    selector: str
+    """What to pass as `--model` to get this model again."""
+    origin: str
+    """Names the model and the account, without revealing the key."""
+    context_window: int
+    max_output_tokens: int
+    """The output limit of a call that sets none of its own."""
+    small: bool = False
+    """Slow and weak enough to need the short profile."""
+    max_concurrency: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`messages` ends with a user message or a tool result, and each call is followed by its result."""
+
+    purpose: Purpose
+    system: str
+    messages: Sequence[Message]
+    tool: Tool | None = None
+    max_output_tokens: int | None = None
+    """Bounds all output, reasoning included. The gateway always sets it before a provider sees it."""
+    thinking: str | None = None
+    """off, minimal, low, medium, high, xhigh or max; None leaves the model's default."""
+    schema: dict[str, Any] | None = None
+    """A JSON Schema to constrain the reply with, where the provider can. The prompt states it too."""
+    cache_key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    message: AssistantMessage
+    stop: Literal["end", "length", "refusal"]
+    tokens: Tokens | None
+    """None if the server reported no usage."""
+
+
+DeltaKind = Literal["text", "reasoning", "call"]
+OnDelta = Callable[[DeltaKind, str], None]
+
+
+class Provider(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def cost_usd(self, tokens: Tokens) -> float | None:
+        """The price of one call, or None if it is unknown."""
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
+        """Make one attempt: no retry and no deadline, which are the gateway's. Raises ProviderError.
+
+        `on_delta` is called for each sign of real progress, with "" if it carries no text, and never
+        for a keep-alive. Only a stream that reached its terminal event gives a reply.
+        """
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The durable log and the tables derived from it."""
