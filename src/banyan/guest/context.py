@@ -1,0 +1,74 @@
+"""`context` and `context_paths`, loaded from the manifest that the host wrote for this session."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from .text import NotTextError, read_text
+
+_manifest_path: Path | None = None
+
+
+class Files(Mapping[str, str]):
+    """A mapping of path to text. A file is read when you ask for it; `path(name)` says where it is."""
+
+    def __init__(self, paths: dict[str, str]) -> None:
+        self._paths = paths
+
+    def path(self, name: str | os.PathLike[str]) -> Path:
+        key = os.fspath(name)
+        if key in self._paths:
+            return Path(self._paths[key])
+        if (absolute := os.path.abspath(key)) in self._paths.values():
+            return Path(absolute)
+        raise KeyError(key)
+
+    def __getitem__(self, name: str | os.PathLike[str]) -> str:
+        return read_text(self.path(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(repr(name) for name in list(self._paths)[:5])
+        return f"<mapping of {len(self)} paths to their text: {shown}{', ...' if len(self) > 5 else ''}>"
+
+
+def names(setup: Mapping[str, Any]) -> dict[str, object]:
+    """The names that the session's input takes in the namespace; none if it has no input."""
+    global _manifest_path
+    _manifest_path = Path(setup["context"]) if "context" in setup else None
+    manifest = _manifest()
+    if not manifest:
+        return {}
+    try:
+        value = _load(manifest)
+    except (OSError, NotTextError) as error:
+        print(f"`context` could not be loaded and is None: {error}")
+        value = None
+    return {"context": value, "context_paths": [Path(path) for path in manifest["paths"]]}
+
+
+def original() -> object:
+    """Load the session's input afresh."""
+    return _load(_manifest())
+
+
+def _manifest() -> dict[str, Any]:
+    if _manifest_path is None or not _manifest_path.exists():
+        return {}
+    manifest: dict[str, Any] = json.loads(_manifest_path.read_bytes())
+    return manifest
+
+
+def _load(manifest: dict[str, Any]) -> object:
+    if "file" in manifest:
+        return read_text(Path(manifest["file"]))
+    if "files" in manifest:
+        return Files(manifest["files"])
+    return manifest.get("data")

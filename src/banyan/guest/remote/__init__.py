@@ -1,0 +1,25 @@
+"""The helpers that a cell calls and the host carries out. Their docstrings are read by the model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from . import agent_message, agent_observe, compact, goal, history, kernel, llm, rlm, rlm_heartbeat
+from .answer import submit
+from .tools import proxy
+
+HELPERS: dict[str, object] = {
+    "agent_message": agent_message,
+    "agent_observe": agent_observe,
+    "compact": compact,
+    "goal": goal,
+    "history": history,
+    "kernel": kernel,
+    "llm": llm,
+    "rlm": rlm,
+    "rlm_heartbeat": rlm_heartbeat,
+    "submit": submit,
+}
+
+
+def names(setup: Mapping[str, Any]) -> dict[str, object]:
+    return HELPERS | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}

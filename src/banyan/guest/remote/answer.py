@@ -1,0 +1,26 @@
+"""`submit`."""
+
+from collections.abc import Generator
+
+from .. import host
+from .calling import as_json
+
+
+class _Receipt:
+    """Lets `await submit(...)` work too, since most other helpers are awaited."""
+
+    def __await__(self) -> Generator[None, None, "_Receipt"]:
+        yield from ()
+        return self
+
+    def __repr__(self) -> str:
+        return "Submitted."
+
+
+def submit(value: object) -> _Receipt:
+    """Make `value` this session's answer: text of any length, or JSON data.
+
+    It replaces your last message as the answer, and a later call replaces it. Then end your turn.
+    """
+    host.request_blocking("submit", {"value": as_json(value)})
+    return _Receipt()
