@@ -1,0 +1,1 @@
+"""Our own client for servers that speak OpenAI's Chat Completions."""

@@ -1,0 +1,130 @@
+"""A model on a Chat server."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from banyan.core.errors import ProviderError, UsageError
+from banyan.core.usage import Tokens
+from banyan.models import limits, prices
+from banyan.models.chat.dialect import Dialect
+from banyan.models.chat.http import Connection, HttpClient
+from banyan.models.chat.listing import find_listed
+from banyan.models.chat.request import encode_request
+from banyan.models.chat.response import ReplyBuilder
+from banyan.models.endpoint import Endpoint, is_loopback
+from banyan.models.failures import connection_failure, http_failure
+from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
+from banyan.models.services import Service
+from banyan.models.streams import END_MARKER, EnoughRead, EventSplitter, cut_short, decode_event
+
+
+class ChatProvider:
+    def __init__(
+        self,
+        http: HttpClient,
+        model: str,
+        info: ModelInfo,
+        dialect: Dialect,
+        temperature: float | None,
+        cost: prices.CostFunction = prices.unknown_cost,
+    ) -> None:
+        self.info = info
+        self._http = http
+        self._model = model
+        self._dialect = dialect
+        self._temperature = temperature
+        self._cost = cost
+
+    def cost_usd(self, tokens: Tokens) -> float | None:
+        return self._cost(tokens)
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
+        endpoint, dialect, origin = self._http.endpoint, self._dialect, self.info.origin
+        body = encode_request(
+            request, model=self._model, origin=origin, dialect=dialect, temperature=self._temperature
+        )
+        headers = {"Content-Type": "application/json", "X-Banyan-Purpose": request.purpose}
+        builder = ReplyBuilder(on_delta, endpoint.key)
+        try:
+            async with self._http.request("POST", "/chat/completions", headers, body) as response:
+                if response.status != 200 or not _is_stream(response):
+                    raise self._refusal(response, await response.read_all(), dialect)
+                with suppress(EnoughRead):
+                    await _read_stream(response, builder)
+        except OSError as error:
+            raise connection_failure(endpoint.url.netloc, error, endpoint.key) from error
+        return builder.reply(origin)
+
+    def _refusal(self, response: Connection, body: bytes, used: Dialect) -> ProviderError:
+        error = http_failure(response.status, response.headers, body, self._http.endpoint.key)
+        said = str(error)
+        if response.status in (400, 422, 500) and error.fault != "overflow" and used.corrected(said) != used:
+            self._dialect = self._dialect.corrected(said)
+            return ProviderError("transient", f"{said} (The next request will comply.)", retry_after_s=0)
+        if response.status == 404 and error.fault == "rejected":
+            hint = "Check the model's name, and the server's URL, which usually ends in /v1."
+            return ProviderError("rejected", f"{said} ({hint})")
+        return error
+
+    async def aclose(self) -> None:
+        self._http.close()
+
+
+def _is_stream(response: Connection) -> bool:
+    # Some servers label their events as plain text, or not at all.
+    return not response.headers.get("content-type", "").startswith(("application/json", "text/html"))
+
+
+async def _read_stream(response: Connection, builder: ReplyBuilder) -> None:
+    splitter = EventSplitter()
+    while True:
+        received = await response.read()
+        for data in splitter.feed(received) if received else splitter.finish():
+            if data == END_MARKER:
+                response.finished = True
+                return
+            try:
+                builder.add(decode_event(data))
+            except (AttributeError, KeyError, TypeError) as error:
+                raise ProviderError("transient", f"The server sent a malformed chunk ({error}).") from error
+        if not received:
+            if builder.finish_reason is None:
+                raise cut_short()
+            return
+
+
+async def open_chat(
+    spec: ModelSpec, name: str, endpoint: Endpoint, service: Service | None, notify: Callable[[str], None]
+) -> ChatProvider:
+    http = HttpClient(endpoint)
+    try:
+        listed = await find_listed(http, name)
+        if not listed.name:
+            raise UsageError(
+                f"The server at {endpoint.url.geturl()} did not list a model. Check that it is running "
+                "and that the URL is right (it usually ends in /v1), or name the model with --model."
+            )
+        published = await _published(listed.name, endpoint, service)
+    except BaseException:
+        http.close()
+        raise
+    window = listed.context_window or (published.context_window if published else None)
+    info = limits.describe(
+        spec,
+        selector=f"{service.name}:{listed.name}" if service else listed.name,
+        origin=endpoint.origin(listed.name),
+        window=limits.settle_window(spec, window, notify),
+        output_ceiling=listed.output_ceiling,
+    )
+    dialect = Dialect.guess(endpoint.url.hostname or "", listed.name, listed.software)
+    cost = prices.cost_function(spec.price, published)
+    return ChatProvider(http, listed.name, info, dialect, spec.temperature, cost)
+
+
+async def _published(model: str, endpoint: Endpoint, service: Service | None) -> prices.Published | None:
+    if service and service.key_variables:
+        return await asyncio.to_thread(prices.look_up, model, provider=service.price_list or service.name)
+    if endpoint.url.scheme == "https" and not is_loopback(endpoint.url):  # no other host is on the list
+        return await asyncio.to_thread(prices.look_up, model, url=endpoint.url.geturl())
+    return None

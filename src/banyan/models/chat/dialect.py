@@ -1,0 +1,44 @@
+"""The ways in which Chat servers differ: guessed from names at first, then learnt from refusals."""
+
+import re
+from dataclasses import dataclass, replace
+
+from banyan.models.history import NINE_CHARACTER_ID, PORTABLE_ID
+
+_OPTIONAL_FIELDS = ("stream_options", "reasoning_effort", "response_format", "temperature")
+_REASONING_MISSING = re.compile(
+    r"missing\W+reasoning_content|reasoning_content.{0,60}(missing|required|must be passed)", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    software: str = ""
+    """Who the server's model list says owns the model: llamacpp, vllm and so on."""
+    limit_field: str = "max_tokens"
+    call_ids: re.Pattern[str] = PORTABLE_ID
+    needs_reasoning_field: bool = False
+    needs_alternating_roles: bool = False
+    refused_fields: frozenset[str] = frozenset()
+
+    @classmethod
+    def guess(cls, host: str, model: str, software: str) -> "Dialect":
+        names = f"{host} {model}".lower()
+        is_openai = re.search(r"(openai|azure)\.com | (gpt-[5-9]|o\d)", names)
+        return cls(
+            software,
+            "max_completion_tokens" if is_openai else "max_tokens",
+            NINE_CHARACTER_ID if re.search(r"(mi|code|dev|magi|mini)stral|mixtral", names) else PORTABLE_ID,
+            needs_reasoning_field=bool(re.search(r"deepseek|kimi|moonshot", names)),
+        )
+
+    def corrected(self, refusal: str) -> "Dialect":
+        """The dialect that a refusal asks for, which equals this one if it asks for nothing new."""
+        if re.search(r"use\W+max_completion_tokens", refusal, re.IGNORECASE):
+            return replace(self, limit_field="max_completion_tokens")
+        if _REASONING_MISSING.search(refusal):
+            return replace(self, needs_reasoning_field=True)
+        if "must alternate" in refusal:
+            return replace(self, needs_alternating_roles=True)
+        named = {name for name in _OPTIONAL_FIELDS if name in refusal}
+        return replace(self, refused_fields=self.refused_fields | named)

@@ -1,0 +1,127 @@
+"""The embedded model as a provider: it starts the model's process, and starts it again if it dies."""
+
+import asyncio
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+import psutil
+
+from banyan.core.errors import ProviderError, UsageError
+from banyan.core.usage import Tokens
+from banyan.models.chat.client import ChatProvider
+from banyan.models.chat.dialect import Dialect
+from banyan.models.chat.http import HttpClient
+from banyan.models.embedded.server import Launch, Report
+from banyan.models.embedded.weights import DownloadRefused, Weights
+from banyan.models.endpoint import Endpoint
+from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
+from banyan.models.services import KEY_VARIABLES
+
+CONTEXT_WINDOW = 8_192
+OUTPUT_TOKENS = 1_024
+
+
+class EmbeddedProvider:
+    def __init__(
+        self, spec: ModelSpec, weights: Weights, env: Mapping[str, str], notify: Callable[[str], None]
+    ) -> None:
+        window = spec.context_window or CONTEXT_WINDOW
+        selector = f"local:{weights.name}" if weights.name else "local"
+        output = spec.max_output_tokens or min(OUTPUT_TOKENS, max(1, window // 4))
+        self.info = ModelInfo(selector, selector, window, output, small=True, max_concurrency=1)
+        self._spec = spec
+        self._launch = Launch(weights, secrets.token_urlsafe(24), window, _threads(env))
+        self._env = _child_environment(env)
+        self._notify = notify
+        self._starting = asyncio.Lock()
+        self._process: asyncio.subprocess.Process | None = None
+        self._chat: ChatProvider | None = None
+
+    def cost_usd(self, tokens: Tokens) -> float:
+        return self._spec.price.cost_usd(tokens) if self._spec.price else 0.0
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
+        try:
+            chat = await self.start()
+        except UsageError as error:
+            raise ProviderError("rejected", str(error)) from error
+        return await chat.complete(replace(request, thinking=request.thinking or "off"), on_delta)
+
+    async def start(self) -> ChatProvider:
+        """Returns at once if the model's process is running. Raises UsageError if it cannot start."""
+        async with self._starting:
+            if self._chat is None or self._process is None or self._process.returncode is not None:
+                await self.aclose()
+                try:
+                    url = await self._spawn()
+                except BaseException:
+                    await self.aclose()
+                    raise
+                http = HttpClient(Endpoint.resolve(f"{url}/v1", self._launch.key, {}))
+                temperature = self._spec.temperature or 0.0
+                self._chat = ChatProvider(http, "local", self.info, Dialect("llamacpp"), temperature)
+            return self._chat
+
+    async def _spawn(self) -> str:
+        with tempfile.TemporaryFile() as log:
+            # -P keeps the user's folder off the import path. A session of its own keeps Ctrl-C away.
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "banyan.models.embedded.server"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                env=self._env,
+                start_new_session=True,
+            )
+            assert process.stdin is not None and process.stdout is not None
+            process.stdin.write(msgspec.json.encode(self._launch) + b"\n")
+            async for line in process.stdout:
+                report = msgspec.json.decode(line, type=Report)
+                match report.kind:
+                    case "progress":
+                        self._notify(report.text)
+                    case "listening":
+                        return report.text
+                    case "refused":
+                        raise DownloadRefused(report.text)
+                    case "failed":
+                        raise UsageError(report.text)
+            status = await process.wait()
+            log.seek(0)
+            last_words = "\n".join(log.read().decode(errors="replace").splitlines()[-12:])
+        raise UsageError(
+            f"The embedded model did not start (exit status {status}). Check that "
+            f"{self._launch.weights.path} is a whole GGUF file and that there is memory for it.\n{last_words}"
+        )
+
+    async def aclose(self) -> None:
+        chat, process = self._chat, self._process
+        self._chat = self._process = None
+        if chat:
+            await chat.aclose()
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+def _child_environment(env: Mapping[str, str]) -> dict[str, str]:
+    """The client's settings for downloads, with this interpreter's own import path and no model key."""
+    theirs = {k: v for k, v in env.items() if k not in KEY_VARIABLES and not k.startswith("PYTHON")}
+    return theirs | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+
+
+def _threads(env: Mapping[str, str]) -> int:
+    if wanted := env.get("BANYAN_THREADS"):
+        if not wanted.isdecimal() or int(wanted) < 1:
+            raise UsageError(f"BANYAN_THREADS must be a whole number of 1 or more, not {wanted!r}.")
+        return int(wanted)
+    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
+    return min(cores, allowed, 16)

@@ -1,0 +1,85 @@
+"""The model's process: fetch the weights if need be, then serve them until standard input closes.
+
+It reads one `Launch` from standard input and writes `Report`s to standard output, as JSON lines. The
+parent holds the other end of standard input, so this process ends with it, however it ends.
+"""
+
+import os
+import sys
+import threading
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+
+from banyan.core.errors import UsageError
+from banyan.models.embedded.weights import DownloadRefused, Weights
+
+
+class Launch(msgspec.Struct, frozen=True):
+    weights: Weights
+    key: str
+    context_window: int
+    threads: int
+
+
+class Report(msgspec.Struct, frozen=True):
+    kind: Literal["progress", "listening", "refused", "failed"]
+    text: str
+
+
+def main() -> None:
+    reports = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # llama.cpp logs to both streams
+
+    def send(report: Report) -> None:
+        reports.write(msgspec.json.encode(report) + b"\n")
+
+    launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if not launch.weights.cached:
+        from banyan.models.embedded.download import fetch
+
+        try:
+            fetch(launch.weights, lambda line: send(Report("progress", line)))
+        except UsageError as error:
+            send(Report("refused" if isinstance(error, DownloadRefused) else "failed", str(error)))
+            return
+    send(Report("progress", "Loading the embedded model"))
+    import xllamacpp
+
+    server = xllamacpp.Server(_configure(xllamacpp.CommonParams(), launch))
+    send(Report("listening", server.listening_address))
+    threading.Event().wait()
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _configure(params: Any, launch: Launch) -> Any:
+    params.model.path = launch.weights.path
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [launch.key]
+    params.ui = False
+    params.endpoint_slots = False
+    params.verbosity = 1  # errors only
+    params.warmup = False
+    params.n_ctx = launch.context_window
+    params.n_parallel = 1
+    params.n_batch = 128  # progress is reported, and a hang-up noticed, only between batches
+    params.cache_ram_mib = 1024  # keeps the prefixes of sessions that take turns
+    params.use_jinja = True
+    params.enable_reasoning = 0
+    if launch.weights.is_default:
+        params.chat_template = files("banyan.models.embedded").joinpath("chatml.jinja").read_text("utf-8")
+    for cpu in (params.cpuparams, params.cpuparams_batch):
+        cpu.n_threads = launch.threads
+        cpu.poll = 0  # cells need these cores between calls
+    return params
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""What every protocol needs of a history: usable call ids, no blanks, and valid Unicode."""
+
+import hashlib
+import re
+from typing import Any
+
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+NINE_CHARACTER_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+
+class CallIds:
+    """Gives each call a unique id that the target accepts, and its result the same one.
+
+    An id depends only on the history before it, so a longer history keeps the same ids.
+    """
+
+    def __init__(self, accepted: re.Pattern[str] = PORTABLE_ID) -> None:
+        self._accepted = accepted
+        self._used: set[str] = set()
+        self._latest: dict[str, str] = {}
+
+    def for_call(self, call_id: str) -> str:
+        sent = call_id
+        while sent in self._used or not self._accepted.fullmatch(sent):
+            sent = hashlib.sha256(f"{len(self._used)} {sent!a}".encode()).hexdigest()[:9]
+        self._used.add(sent)
+        self._latest[call_id] = sent
+        return sent
+
+    def for_result(self, call_id: str) -> str:
+        return self._latest[call_id]
+
+
+def is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+def never_blank(text: str) -> str:
+    return text if text and not text.isspace() else "(empty)"
+
+
+def valid_text(text: str) -> str:
+    """Join split surrogate pairs and replace lone halves."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def valid_json(value: Any) -> Any:
+    """`valid_text` for every string in a JSON value."""
+    match value:
+        case str():
+            return valid_text(value)
+        case list():
+            return [valid_json(item) for item in value]
+        case dict():
+            return {valid_json(key): valid_json(item) for key, item in value.items()}
+        case _:
+            return value

@@ -1,0 +1,199 @@
+"""A hosted model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, cast
+
+import httpx2
+from pydantic_ai import messages as theirs
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import (
+    ContentFilterError,
+    ModelConnectionError,
+    UnexpectedModelBehavior,
+    UserError,
+)
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
+
+from banyan.core.errors import ProviderError, UsageError
+from banyan.core.messages import AssistantMessage
+from banyan.core.usage import Tokens
+from banyan.models import limits, prices
+from banyan.models.endpoint import Endpoint
+from banyan.models.failures import connection_failure, library_failure
+from banyan.models.history import is_blank, valid_text
+from banyan.models.hosted.messages import arguments_text, from_response, to_history
+from banyan.models.hosted.sdks import build_model
+from banyan.models.hosted.transport import http_client
+from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
+from banyan.models.services import Service
+from banyan.models.streams import EnoughRead
+
+_MIN_RESPONSES_OUTPUT_TOKENS = 16
+_MIN_ANTHROPIC_THINKING_TOKENS = 1024
+_STOPS: dict[str | None, Literal["length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
+
+
+class HostedProvider:
+    def __init__(
+        self,
+        model: Model,
+        service: Service,
+        endpoint: Endpoint,
+        http: httpx2.AsyncClient,
+        info: ModelInfo,
+        temperature: float | None,
+        cost: prices.CostFunction,
+    ) -> None:
+        self.info = info
+        self._model = model
+        self._wire = service.wire
+        self._endpoint = endpoint
+        self._http = http
+        self._temperature = temperature
+        self._cost = cost
+
+    def cost_usd(self, tokens: Tokens) -> float | None:
+        return self._cost(tokens)
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
+        model, origin = self._model, self.info.origin
+        history = to_history(request.messages, origin=origin, provider=model.system, model=model.model_name)
+        try:
+            async with model_request_stream(
+                model,
+                history,
+                model_settings=self._settings(request),
+                model_request_parameters=self._parameters(request),
+                instrument=False,
+            ) as stream:
+                try:
+                    async for event in stream:
+                        _report(event, on_delta)
+                except EnoughRead:
+                    return Reply(from_response(stream.get(), origin), "end", None)
+                response = stream.get()
+        except ContentFilterError:
+            return Reply(AssistantMessage((), origin), "refusal", None)
+        except Exception as error:  # three SDKs and pydantic-ai, each with exceptions of its own
+            raise self._failure(error) from None
+        if response.finish_reason == "error":
+            reason = (response.provider_details or {}).get("finish_reason", "error")
+            raise ProviderError("transient", f"The model gave up on the reply ({reason}).")
+        stop = _STOPS.get(response.finish_reason, "end")
+        return Reply(from_response(response, origin), stop, _tokens(response.usage))
+
+    def _settings(self, request: Request) -> ModelSettings:
+        limit = request.max_output_tokens or self.info.max_output_tokens
+        settings: dict[str, Any] = {
+            "max_tokens": limit,
+            # A cache write costs extra, and only a turn's history is ever sent again.
+            "cache": True if request.purpose == "turn" else {"messages": False},
+            # Otherwise pydantic-ai may add to the system prompt in mid-conversation, and lose the cache.
+            "framing_announcement": "never",
+            "extra_headers": {"X-Banyan-Purpose": request.purpose},
+        }
+        if self._temperature is not None:
+            settings["temperature"] = self._temperature
+        if request.thinking is not None:
+            settings["thinking"] = request.thinking != "off" and request.thinking
+        if self._wire == "anthropic":
+            # Without this, a long cell arrives all at once, after a silence that looks like a stall.
+            settings["anthropic_eager_input_streaming"] = True
+            if request.thinking and limit <= _MIN_ANTHROPIC_THINKING_TOKENS:
+                settings["thinking"] = False
+        if self._wire == "responses":
+            settings |= {"openai_store": False, "max_tokens": max(limit, _MIN_RESPONSES_OUTPUT_TOKENS)}
+            if request.cache_key:
+                settings["openai_prompt_cache_key"] = request.cache_key
+        return cast(ModelSettings, settings)
+
+    def _parameters(self, request: Request) -> ModelRequestParameters:
+        parameters = ModelRequestParameters()
+        if not is_blank(request.system):
+            parameters.instruction_parts = [theirs.InstructionPart(valid_text(request.system))]
+        if tool := request.tool:
+            parameters.function_tools = [
+                ToolDefinition(
+                    name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
+                )
+            ]
+        schema = request.schema
+        # Hosted APIs constrain only objects; the prompt states the schema in any case.
+        if (
+            schema
+            and schema.get("type") == "object"
+            and self._model.profile.get("supports_json_schema_output")
+        ):
+            parameters.output_mode = "native"
+            parameters.output_object = OutputObjectDefinition(schema, name="answer")
+        return parameters
+
+    def _failure(self, error: Exception) -> ProviderError:
+        cause: BaseException | None = error
+        while cause is not None:
+            if isinstance(cause, ProviderError):  # raised by our transport, then wrapped on its way up
+                return cause
+            if isinstance(cause, httpx2.TransportError):
+                return connection_failure(self._endpoint.url.netloc, cause, self._endpoint.key)
+            cause = cause.__cause__ or cause.__context__
+        garbled = isinstance(error, UnexpectedModelBehavior | ModelConnectionError | httpx2.HTTPError)
+        return library_failure("transient" if garbled else "rejected", error, self._endpoint.key)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+
+def _report(event: theirs.ModelResponseStreamEvent, on_delta: OnDelta) -> None:
+    if isinstance(event, theirs.PartStartEvent):
+        news: object = event.part
+    elif isinstance(event, theirs.PartDeltaEvent):
+        news = event.delta
+    else:
+        return
+    match news:
+        case theirs.TextPart(content=text) | theirs.TextPartDelta(content_delta=text):
+            on_delta("text", valid_text(text))
+        case theirs.ThinkingPart(content=thought) | theirs.ThinkingPartDelta(content_delta=thought):
+            on_delta("reasoning", valid_text(thought or ""))
+        case theirs.ToolCallPart(args=arguments) | theirs.ToolCallPartDelta(args_delta=arguments):
+            on_delta("call", valid_text(arguments_text(arguments)))
+
+
+def _tokens(usage: RequestUsage) -> Tokens | None:
+    """pydantic-ai's input count includes cache reads and writes, whatever the protocol."""
+    if not (usage.input_tokens or usage.output_tokens):
+        return None
+    cached = usage.cache_read_tokens
+    return Tokens(usage.input_tokens - cached, cached, usage.output_tokens, usage.cache_write_tokens)
+
+
+def open_hosted(
+    spec: ModelSpec,
+    name: str,
+    endpoint: Endpoint,
+    service: Service,
+    env: Mapping[str, str],
+    notify: Callable[[str], Any],
+) -> HostedProvider:
+    """Blocks while an SDK is imported, and contacts nobody."""
+    http = http_client(endpoint, service.wire)
+    try:
+        model = build_model(service, name, endpoint, http, env)
+        profile: Mapping[str, Any] = model.profile
+    except UserError as error:
+        raise UsageError(f"Cannot use {service.name}:{name}: {error}") from error
+    published = prices.look_up(name, provider=service.price_list or service.name)
+    window = profile.get("context_window") or (published.context_window if published else None)
+    info = limits.describe(
+        spec,
+        selector=f"{service.name}:{name}",
+        origin=endpoint.origin(name),
+        window=limits.settle_window(spec, window, notify),
+        output_ceiling=profile.get("anthropic_max_output_tokens"),
+    )
+    cost = prices.cost_function(spec.price, published)
+    return HostedProvider(model, service, endpoint, http, info, spec.temperature, cost)

@@ -1,0 +1,100 @@
+"""Translate between our messages and pydantic-ai's."""
+
+import base64
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_ai import messages as theirs
+from pydantic_core import to_jsonable_python
+
+from banyan.core.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from banyan.models.history import CallIds, is_blank, never_blank, valid_text
+
+# The fields of a part that only its provider understands, and wants back.
+_OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
+
+
+def to_history(
+    history: Sequence[Message], *, origin: str, provider: str, model: str
+) -> list[theirs.ModelMessage]:
+    translated: list[theirs.ModelMessage] = []
+    ids = CallIds()
+    tool_names: dict[str, str] = {}
+    pending: list[theirs.ModelRequestPart] = []
+    images: list[Image] = []
+
+    def show_images() -> None:
+        if images:
+            content = [
+                theirs.BinaryContent(base64.b64decode(i.base64), media_type=i.media_type) for i in images
+            ]
+            pending.append(theirs.UserPromptPart(["Images from the output above:", *content]))
+            images.clear()
+
+    for message in history:
+        if isinstance(message, ToolResult):
+            text, call_id = never_blank(valid_text(message.text)), ids.for_result(message.call_id)
+            pending.append(theirs.ToolReturnPart(tool_names[message.call_id], text, call_id))
+            images += message.images
+            continue
+        show_images()
+        if not isinstance(message, AssistantMessage):
+            pending.append(theirs.UserPromptPart(never_blank(valid_text(message.text))))
+        elif message.calls or not is_blank(message.text):
+            tool_names |= {call.id: call.name for call in message.calls}
+            is_ours = message.origin == origin
+            parts = [part for ours in message.parts if (part := _to_part(ours, is_ours, ids))]
+            author = (provider, model) if is_ours else (None, None)
+            if pending:
+                translated.append(theirs.ModelRequest(pending))
+                pending = []
+            translated.append(theirs.ModelResponse(parts, provider_name=author[0], model_name=author[1]))
+    show_images()
+    return [*translated, theirs.ModelRequest(pending)]
+
+
+def _to_part(part: Part, is_ours: bool, ids: CallIds) -> theirs.ModelResponsePart | None:
+    opaque = (part.opaque or {}) if is_ours else {}
+    fields = {name: opaque[name] for name in _OPAQUE_FIELDS if name in opaque}
+    if isinstance(part, ToolCall):
+        return theirs.ToolCallPart(part.name, valid_text(part.arguments), ids.for_call(part.id), **fields)
+    if isinstance(part, Text):
+        is_needed = not is_blank(part.text) or "provider_details" in fields
+        return theirs.TextPart(valid_text(part.text), **fields) if is_needed else None
+    # With neither a signature nor a field of its own, pydantic-ai would pass reasoning off as text.
+    is_replayable = fields.keys() - {"provider_name"}
+    return theirs.ThinkingPart(valid_text(part.text), **fields) if is_replayable else None
+
+
+def from_response(response: theirs.ModelResponse, origin: str) -> AssistantMessage:
+    parts: list[Part] = []
+    for part in response.parts:
+        if isinstance(part, theirs.TextPart):
+            parts.append(Text(valid_text(part.content), _opaque(part)))
+        elif isinstance(part, theirs.ThinkingPart):
+            parts.append(Reasoning(valid_text(part.content), _opaque(part)))
+        elif isinstance(part, theirs.ToolCallPart):
+            arguments = valid_text(arguments_text(part.args))
+            parts.append(ToolCall(part.tool_call_id, part.tool_name, arguments, _opaque(part)))
+    return AssistantMessage(tuple(parts), origin)
+
+
+def arguments_text(arguments: object) -> str:
+    if arguments is None or isinstance(arguments, str):
+        return arguments or ""
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def _opaque(part: theirs.ModelResponsePart) -> dict[str, Any] | None:
+    fields = {name: value for name in _OPAQUE_FIELDS if (value := getattr(part, name, None))}
+    return to_jsonable_python(fields) or None

@@ -1,0 +1,127 @@
+"""The HTTP transport under every SDK. It sees each response first, so all protocols fail the same way.
+
+The SDKs and pydantic-ai take a stream that closed early for a whole one, wait for ever on one that stays
+open after its last event, merge calls that share an index, and resend some refused requests themselves.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx2
+
+from banyan.models.chat.response import CallNumbers, raise_for_error
+from banyan.models.endpoint import Endpoint
+from banyan.models.failures import http_failure, stream_failure
+from banyan.models.services import Wire
+from banyan.models.streams import END_MARKER, EventSplitter, cut_short, decode_event
+
+_LINGER_S = 0.25  # after the last event, a prompt end of the body lets the connection be used again
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+
+
+def http_client(endpoint: Endpoint, wire: Wire) -> httpx2.AsyncClient:
+    """Deadlines and concurrency are the gateway's, so this client has neither."""
+    inner = httpx2.AsyncHTTPTransport(
+        verify=endpoint.tls(),
+        trust_env=False,
+        proxy=endpoint.proxy.geturl() if endpoint.proxy else None,
+        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=60),
+    )
+    return httpx2.AsyncClient(transport=_Transport(inner, wire, endpoint.key), timeout=None, trust_env=False)
+
+
+class _Transport(httpx2.AsyncBaseTransport):
+    def __init__(self, inner: httpx2.AsyncBaseTransport, wire: Wire, key: str | None) -> None:
+        self._inner = inner
+        self._wire = wire
+        self._key = key
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        request.extensions.pop("timeout", None)  # each SDK adds its own
+        response = await self._inner.handle_async_request(request)
+        if response.status_code == 200 and "event-stream" in response.headers.get("content-type", ""):
+            headers = {
+                k: v for k, v in response.headers.items() if k not in ("content-encoding", "content-length")
+            }
+            return httpx2.Response(
+                200, headers=headers, stream=_CheckedStream(response, self._wire, self._key)
+            )
+        try:
+            raise http_failure(response.status_code, response.headers, await response.aread(), self._key)
+        finally:
+            await response.aclose()
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+class _CheckedStream(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, wire: Wire, key: str | None) -> None:
+        self._response = response
+        self._wire = wire
+        self._key = key
+        self._calls = CallNumbers()
+        self._whole = False
+        self._ended = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        splitter = EventSplitter()
+        pieces = self._response.aiter_bytes()
+        deadline = None
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    received = await anext(pieces, b"")
+            except (TimeoutError, httpx2.TransportError):
+                if not self._ended:
+                    raise
+                break
+            for data in splitter.feed(received) if received else splitter.finish():
+                if checked := self._check(data):
+                    yield checked
+            if not received:
+                break
+            if self._ended and deadline is None:
+                deadline = asyncio.get_running_loop().time() + _LINGER_S
+        if not (self._whole or self._ended):
+            raise cut_short()
+
+    def _check(self, data: bytes) -> bytes | None:
+        """The event as the SDK should see it, if at all."""
+        self._ended |= data == END_MARKER
+        event = decode_event(data)
+        if not event:
+            return None
+        kind = event.get("type")
+        if kind == "response.failed":
+            raise stream_failure(
+                {"error": event["response"].get("error") or "the response failed"}, self._key
+            )
+        if kind == "error":
+            raise stream_failure(event, self._key)
+        raise_for_error(event, self._key)
+        if self._wire == "chat" and not self._mend_chat(event):
+            return None
+        self._ended |= kind in _LAST_EVENTS or _ends_gemini(event)
+        name = f"event: {kind}\n" if kind else ""
+        return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+    def _mend_chat(self, chunk: dict[str, Any]) -> bool:
+        for choice in chunk.get("choices") or ():
+            if choice.get("finish_reason"):
+                if self._whole:  # a repeated last chunk, which may still bring the usage
+                    choice["delta"] = {}
+                self._whole = True
+            for fragment in (choice.get("delta") or {}).get("tool_calls") or ():
+                fragment["index"] = self._calls.number(fragment)
+        return "choices" in chunk or "usage" in chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+def _ends_gemini(event: dict[str, Any]) -> bool:
+    blocked = "blockReason" in (event.get("promptFeedback") or {})
+    return blocked or any(candidate.get("finishReason") for candidate in event.get("candidates") or ())

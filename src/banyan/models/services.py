@@ -1,0 +1,107 @@
+"""The hosted providers that a model's name can begin with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from banyan.core.errors import UsageError
+from banyan.models.endpoint import Endpoint
+
+# "compatible" is Chat through our own client; the others go through pydantic-ai.
+Wire = Literal["anthropic", "responses", "gemini", "chat", "compatible"]
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    name: str
+    wire: Wire
+    url: str
+    key_variables: tuple[str, ...]
+    default_model: str | None = None
+    url_variable: str | None = None
+    """NAME_BASE_URL unless given."""
+    price_list: str | None = None
+    """Its id in genai-prices, where that is not its name."""
+    model_prefixes: tuple[str, ...] = ("",)
+    """Which entries of that list this API serves."""
+
+    def key(self, env: Mapping[str, str]) -> str | None:
+        return next((env[name] for name in self.key_variables if env.get(name, "").strip()), None)
+
+    def endpoint(self, env: Mapping[str, str]) -> Endpoint:
+        key = self.key(env)
+        if key is None and self.key_variables:
+            raise UsageError(
+                f"No key for {self.name}. Set {self.key_variables[0]}, "
+                "or use --model local, which needs none."
+            )
+        url = env.get(self.url_variable or f"{self.name.upper()}_BASE_URL") or self.url
+        return Endpoint.resolve(url, key, env)
+
+
+# The first that has a key and a default model supplies the default.
+_SERVICES = (
+    Service("anthropic", "anthropic", "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "claude-opus-5-5"),
+    Service(
+        "openai",
+        "responses",
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "gpt-6.2-sol",
+        model_prefixes=("gpt-4", "gpt-5", "gpt-6", "o3", "o4"),
+    ),
+    Service(
+        "google",
+        "gemini",
+        "https://generativelanguage.googleapis.com",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "gemini-3.8-flash",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        model_prefixes=("gemini-",),
+    ),
+    Service(
+        "openrouter",
+        "chat",
+        "https://openrouter.ai/api/v1",
+        ("OPENROUTER_API_KEY",),
+        "anthropic/claude-opus-5.5",
+    ),
+    Service("deepseek", "chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), "deepseek-v4-pro"),
+    Service("moonshotai", "chat", "https://api.moonshot.ai/v1", ("MOONSHOTAI_API_KEY",), "kimi-k3"),
+    Service("zai", "chat", "https://api.z.ai/api/paas/v4", ("ZAI_API_KEY",), "glm-5.3"),
+    Service("xai", "compatible", "https://api.x.ai/v1", ("XAI_API_KEY",), "grok-4.7", price_list="x-ai"),
+    Service(
+        "mistral", "compatible", "https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), "mistral-large-latest"
+    ),
+    Service("groq", "compatible", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-120b"),
+    Service("cerebras", "chat", "https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",), "gpt-oss-120b"),
+    Service("together", "chat", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",), "openai/gpt-oss-120b"),
+    Service(
+        "fireworks",
+        "chat",
+        "https://api.fireworks.ai/inference/v1",
+        ("FIREWORKS_API_KEY",),
+        "accounts/fireworks/models/gpt-oss-120b",
+    ),
+    Service(
+        "alibaba",
+        "chat",
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        ("ALIBABA_API_KEY", "DASHSCOPE_API_KEY"),
+    ),
+    Service("nebius", "chat", "https://api.studio.nebius.com/v1", ("NEBIUS_API_KEY",)),
+    Service("ovhcloud", "chat", "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1", ("OVHCLOUD_API_KEY",)),
+    Service("sambanova", "chat", "https://api.sambanova.ai/v1", ("SAMBANOVA_API_KEY",)),
+    Service("vercel", "chat", "https://ai-gateway.vercel.sh/v1", ("VERCEL_AI_GATEWAY_API_KEY",)),
+    Service("ollama", "compatible", "http://localhost:11434/v1", ()),
+)
+SERVICES = {service.name: service for service in _SERVICES}
+ALIASES = {"gemini": "google", "moonshot": "moonshotai", "x-ai": "xai"}
+
+SERVER_KEY_VARIABLE = "BANYAN_API_KEY"
+KEY_VARIABLES = frozenset(
+    {name for service in _SERVICES for name in service.key_variables}
+    | {SERVER_KEY_VARIABLE}
+    # Banyan reads none of these, but they are model keys all the same.
+    | {"ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "CO_API_KEY"}
+)

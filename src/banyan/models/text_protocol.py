@@ -1,0 +1,175 @@
+"""Tool calls as text: the model writes a fenced `python` block, and its output returns as a user message."""
+
+import io
+import json
+import re
+import tokenize
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+from banyan.core.messages import (
+    AssistantMessage,
+    Message,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from banyan.core.usage import Tokens
+from banyan.models.history import is_blank, never_blank
+from banyan.models.provider import DeltaKind, ModelInfo, OnDelta, Provider, Reply, Request
+from banyan.models.streams import EnoughRead
+
+INSTRUCTION = files("banyan.models").joinpath("text_protocol.md").read_text(encoding="utf-8").strip()
+
+_OPENING = re.compile(r"(`{3,})[ \t]*(?:python3?|py|ipython)[ \t]*\r?\n", re.IGNORECASE)
+_MAYBE_OPENING = re.compile(r"`+[ \t]*\w*[ \t\r]*\Z")
+
+
+class TextProtocol:
+    def __init__(self, inner: Provider) -> None:
+        self._inner = inner
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._inner.info
+
+    def cost_usd(self, tokens: Tokens) -> float | None:
+        return self._inner.cost_usd(tokens)
+
+    async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
+        # Even without a tool, history may hold calls, and the server may not understand those.
+        plain = replace(request, messages=[_as_text(each, self.info.origin) for each in request.messages])
+        if request.tool is None:
+            return await self._inner.complete(plain, on_delta)
+        system = f"{request.system.rstrip()}\n\n{INSTRUCTION}".lstrip()
+        watcher = _Watcher(on_delta)
+        reply = await self._inner.complete(replace(plain, system=system, tool=None), watcher.on_delta)
+        watcher.flush()
+        return _with_call(reply, request.tool.name)
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+@dataclass(frozen=True, slots=True)
+class _Block:
+    """A reply, cut into consecutive pieces."""
+
+    before: str
+    opening: str
+    code: str
+    closing: str
+    after: str
+
+
+def _find_block(text: str) -> _Block | None:
+    opening = _OPENING.search(text)
+    if opening is None:
+        return None
+    before, start = text[: opening.start()], opening.end()
+    closings = re.compile(rf"\n[ \t]*{opening[1]}`*(?=[ \t\r]*$)", re.MULTILINE)
+    for closing in closings.finditer(text, start - 1):
+        code = text[start : closing.start()]
+        if not _ends_inside_string(code):
+            return _Block(before, opening[0], code, closing[0], text[closing.end() :])
+    if closing_on_last_line := re.search(rf"{opening[1]}\s*\Z", text[start:]):
+        code = text[start:][: closing_on_last_line.start()]
+        if not _ends_inside_string(code):
+            return _Block(before, opening[0], code, closing_on_last_line[0], "")
+    return _Block(before, opening[0], text[start:], "", "")
+
+
+def _ends_inside_string(code: str) -> bool:
+    """Code that writes Markdown has fences of its own."""
+    if '"""' not in code and "'''" not in code:
+        return False
+    try:
+        for _ in tokenize.generate_tokens(io.StringIO(code).readline):
+            pass
+    except (tokenize.TokenError, SyntaxError) as error:
+        return "multi-line string" in str(error) or "triple-quoted" in str(error)
+    return False
+
+
+class _Watcher:
+    """Passes a stream on, with code as a call's deltas, and ends it if the model writes past the block.
+
+    A stop sequence would do less well: it also fires on a fence in a final answer, or in a string.
+    """
+
+    def __init__(self, on_delta: OnDelta) -> None:
+        self._forward = on_delta
+        self._text = ""
+        self._shown = 0
+        self._in_block = False
+        self._maybe_closed = False
+
+    def on_delta(self, kind: DeltaKind, piece: str) -> None:
+        if kind != "text":
+            self._forward(kind, piece)
+            return
+        self._text += piece
+        if self._in_block:
+            self._forward("call", piece)
+        elif opening := _OPENING.search(self._text, self._shown):
+            self._in_block = True
+            self._show(opening.start())
+            self._forward("call", self._text[opening.end() :])
+        else:
+            undecided = _MAYBE_OPENING.search(self._text, self._shown)
+            self._show(undecided.start() if undecided else len(self._text))
+        if self._in_block and (self._maybe_closed or "`" in piece):
+            block = _find_block(self._text)
+            assert block is not None
+            self._maybe_closed = bool(block.closing)
+            if not is_blank(block.after):
+                raise EnoughRead
+
+    def flush(self) -> None:
+        if not self._in_block and self._shown < len(self._text):
+            self._show(len(self._text))
+
+    def _show(self, end: int) -> None:
+        piece, self._shown = self._text[self._shown : end], end
+        self._forward("text", piece)
+
+
+def _with_call(reply: Reply, tool_name: str) -> Reply:
+    block = _find_block(reply.message.text)
+    if block is None or reply.stop == "refusal" or (reply.stop == "length" and not block.closing):
+        return reply
+    parts: list[Part] = [part for part in reply.message.parts if isinstance(part, Reasoning)]
+    if block.before:
+        parts.append(Text(block.before))
+    written = [block.opening, block.closing or _fences("", block.code)[1]]
+    opaque = None if written == _fences(block.before, block.code) else {"fences": written}
+    parts.append(ToolCall("", tool_name, json.dumps({"code": block.code}, ensure_ascii=False), opaque))
+    return Reply(AssistantMessage(tuple(parts), reply.message.origin), "end", reply.tokens)
+
+
+def _fences(before: str, code: str) -> list[str]:
+    """The usual way to open and close a block around this code."""
+    fence = "```"
+    while fence in code:
+        fence += "`"
+    line_break = "\n" if before and not before.endswith("\n") else ""
+    return [f"{line_break}{fence}python\n", f"\n{fence}"]
+
+
+def _as_text(message: Message, origin: str) -> Message:
+    if isinstance(message, ToolResult):
+        note = "\n(Images cannot be shown to this model.)" if message.images else ""
+        return UserMessage(f"Output:\n{never_blank(message.text)}{note}")
+    if isinstance(message, UserMessage) or not message.calls:
+        return message
+    text = message.text
+    for call in message.calls:
+        code = str(json.loads(call.arguments).get("code", ""))
+        written = call.opaque.get("fences") if call.opaque and message.origin == origin else None
+        opening, closing = written or _fences(text, code)
+        text += opening + code + closing
+    reasoning = [part for part in message.parts if isinstance(part, Reasoning)]
+    return AssistantMessage((*reasoning, Text(text)), message.origin)
