@@ -1,0 +1,67 @@
+"""`edit`: one exact replacement in a text file."""
+
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from .text import NotTextError, decode, unix_lines
+
+_LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+
+
+async def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
+    """Replace `old_str` with `new_str` in a file. It must occur exactly once, or ValueError is raised.
+
+        await edit("app.py", "retries = 1", "retries = 3")
+
+    Write line ends as \\n. The file keeps its encoding, line ends and permissions.
+    """
+    file = Path(path).expanduser().absolute()
+    if not old_str:
+        raise ValueError("old_str is empty. To create a file, use Path.write_text.")
+    data = file.read_bytes()
+    try:
+        text, encoding, mark, _ = decode(data)
+    except NotTextError as error:
+        raise ValueError(f"Cannot edit {file}: {error}.") from None
+    if mark + text.encode(encoding, "replace") != data:
+        text = data[len(mark) :].decode(encoding, "surrogateescape")  # Damaged bytes stay as they are.
+    pattern = re.compile(_LINE_END.join(map(re.escape, unix_lines(old_str).split("\n"))))
+    if (found := pattern.search(text)) is None:
+        raise ValueError(f"old_str was not found in {file}. It must match exactly, spaces included.")
+    if pattern.search(text, found.start() + 1):
+        count = max(len(pattern.findall(text)), 2)
+        raise ValueError(f"old_str occurs {count} times in {file}. Include more of the lines around it.")
+    ends = re.compile(_LINE_END)
+    nearest = ends.search(text, found.start()) or ends.search(text)
+    new = unix_lines(new_str).replace("\n", nearest[0] if nearest else "\n")
+    try:
+        edited = (text[: found.start()] + new + text[found.end() :]).encode(encoding, "surrogateescape")
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{file} is in {encoding}, which cannot hold {error.object[error.start]!r}."
+        ) from None
+    _replace(file.resolve(), mark + edited)
+    return f"Edited {file}"
+
+
+def _replace(file: Path, data: bytes) -> None:
+    """Swap in a complete copy, so that a kill or a full disk cannot cut the file short."""
+    status = file.stat()
+    if (
+        status.st_nlink > 1
+        or status.st_uid != os.geteuid()
+        or not all(os.access(each, os.W_OK) for each in (file, file.parent))
+    ):
+        file.write_bytes(data)  # A copy would break the link, change the owner or evade the permissions.
+        return
+    fd, draft = tempfile.mkstemp(dir=file.parent, prefix=".edit-")
+    try:
+        with open(fd, "wb") as writer:
+            writer.write(data)
+        shutil.copymode(file, draft)
+        os.replace(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,77 @@
+"""The cells' global names: which are the model's own, and which are helpers or input."""
+
+import re
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+HELPERS_MODULE = "banyan.helpers"
+_WORD = re.compile(r"[^\W\d]\w*")
+_BOOKKEEPING = frozenset(
+    {"get_ipython", "_dh", "_exit_code", "__doc__", "__warningregistry__", "__annotations__"}
+)
+_MISSING = object()
+
+
+class Namespace:
+    def __init__(self, values: dict[str, Any], helpers: dict[str, object], inputs: dict[str, object]) -> None:
+        self.values = values
+        self.helpers = helpers
+        self.inputs = inputs
+        self.last_used: dict[str, int] = {}
+        self.cell = 0
+        self._initial = dict(values)
+        self._told: set[str] = set()
+        values.update(helpers, **inputs)
+        module = sys.modules[HELPERS_MODULE] = ModuleType(HELPERS_MODULE, "The REPL's helpers.")
+        vars(module).update(helpers)
+        vars(sys.modules["banyan"])["helpers"] = module
+        sys.meta_path.append(_HelperImporter(helpers))
+        if "rlm" in helpers:
+            sys.modules["rlm"] = helpers["rlm"]  # type: ignore[assignment]
+
+    def own(self) -> dict[str, Any]:
+        """The names that cells have bound, with any that hide a helper or replace the input."""
+        given = self._initial | self.helpers | self.inputs
+        return {
+            name: value
+            for name, value in self.values.copy().items()
+            if isinstance(name, str) and given.get(name, _MISSING) is not value and name not in _BOOKKEEPING
+        }
+
+    def note_use(self, code: str, cell: int) -> None:
+        self.cell = cell
+        self.last_used.update(dict.fromkeys(self.values.keys() & _WORD.findall(code), cell))
+
+    def take_notices(self) -> list[str]:
+        """What the model has not yet been told about helpers and input that it rebound or deleted."""
+        given = self.helpers | self.inputs
+        changed = [n for n in given if self.values.get(n, _MISSING) is not given[n] and n not in self._told]
+        self._told.update(changed)
+        notices = []
+        if names := ", ".join(name for name in changed if name in self.helpers):
+            notices.append(
+                f"[You replaced or deleted a helper: {names}. `import {names}` brings it back, and "
+                f"`from {HELPERS_MODULE} import {names}` always does. "
+                "A value of yours under a helper's name does not survive a restart.]"
+            )
+        if "context" in changed:
+            notices.append("[You replaced the input `context`. `context = kernel.context()` loads it again.]")
+        return notices
+
+
+class _HelperImporter:
+    """The last finder on the path: `import goal` gives the helper, unless a real module has that name."""
+
+    def __init__(self, helpers: dict[str, object]) -> None:
+        self._helpers = helpers
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in self._helpers else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = self._helpers[module.__name__]  # type: ignore[assignment]

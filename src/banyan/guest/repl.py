@@ -1,0 +1,200 @@
+"""A kernel's main thread: it runs cells on an event loop that goes on between them, and answers the host."""
+
+import asyncio
+import contextvars
+import importlib
+import io
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections import deque
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, NoReturn
+
+from . import context, host, images, interrupts, pickling, remote, streams, tracebacks, variables, waiting
+from .commands import bash
+from .editing import edit
+from .namespace import Namespace
+from .packages import Overlay
+from .processes import Tether
+from .shell import Shell
+from .snapshots import Snapshots
+from .wire import Kind
+
+# Loaded before forking, so that kernels share them.
+_COMMON_MODULES = (
+    *("bdb", "collections", "concurrent.futures.thread", "csv", "dataclasses", "datetime", "math", "pydoc"),
+    *("random", "statistics", "textwrap"),
+)
+# A snapshot must fork from the main thread, which may be deep in a long cell. Only a signal gets in there.
+_SNAPSHOT_SIGNAL = signal.SIGURG
+
+
+class Repl:
+    """Made once in the fork server. `serve` turns a copy of it into a kernel."""
+
+    _loop: asyncio.AbstractEventLoop
+    _namespace: Namespace
+    _snapshots: Snapshots
+    _pipes: socket.socket
+
+    def __init__(self, lent: dict[str, str]) -> None:
+        self._pip = Path(lent["pip"], "pip")
+        self._boot = sys.modules["__main__"]  # The shell takes this module's place.
+        self._shell = Shell.create()
+        self._task: asyncio.Task[bool] | None = None
+        self._cell: int | None = None
+        self._context = contextvars.Context()
+        self._snapshot_calls: deque[tuple[int, dict[str, Any]]] = deque()
+        self._pid = 0
+        sys.meta_path.insert(0, images.BackendChooser())
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited", module=Shell.__module__)
+
+    def warm(self) -> None:
+        """Load and exercise what nearly every kernel needs."""
+        for name in _COMMON_MODULES:
+            importlib.import_module(name)
+
+        async def exercise() -> None:
+            for code in ("pass", "await __import__('asyncio').sleep(0)\nprint(f'{1}')", "1 / 0", "1") * 8:
+                await self._shell.execute(code, 0)
+
+        with redirect_stdout(io.StringIO()):
+            asyncio.run(exercise())
+
+    def serve(self, fds: list[int]) -> NoReturn:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        channel, pipes, background, Tether.lifeline = fds
+        self._pid = os.getpid()
+        Tether().tie(self._pid)
+        streams.connect(background)
+        host.connect(channel)
+        self._pipes = socket.socket(fileno=pipes)
+        self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+        self._claim_signals()
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+        _, number, (_, spec) = host.receive()
+        self._answer(number, partial(self._start, **spec))
+        host.listen(self._on_message)
+        while True:
+            # An interrupt or sys.exit() in a background task ends that task, and escapes from the loop.
+            with suppress(KeyboardInterrupt, SystemExit):
+                self._loop.run_forever()
+
+    def _start(self, cwd: str, env: dict[str, str], folder: str, overlay: str, setup: dict[str, Any]) -> None:
+        os.environ.clear()
+        os.environ.update(env)
+        time.tzset()
+        tempfile.tempdir = None
+        sys.argv = [""]
+        os.chdir(cwd)
+        # Confinement belongs here: the process has one thread, and has read nothing of the project yet.
+        self._shell.overlay = Overlay(Path(overlay), self._pip)
+        self._shell.overlay.activate()
+        helpers = {"asyncio": asyncio, "bash": bash, "edit": edit, "attach_image": images.attach_image}
+        inputs = context.names(setup)
+        self._namespace = Namespace(self._shell.user_ns, helpers | remote.names(setup), inputs)
+        pickling.given.update(self._namespace.helpers, **inputs)
+        self._snapshots = Snapshots(self._namespace)
+        variables.connect(self._namespace, Path(folder))
+
+    def _claim_signals(self) -> None:
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        signal.signal(_SNAPSHOT_SIGNAL, self._on_snapshot_signal)
+
+    def _on_message(self, kind: Kind, number: int, body: Any) -> None:
+        """Called on the channel's thread."""
+        soon = self._loop.call_soon_threadsafe
+        if kind is Kind.PROBE:
+            if waiting.blocked_on_host():
+                host.send(Kind.PROBE, number)
+            else:
+                soon(self._probe, number)
+            return
+        name, arguments = body
+        match name:
+            case "run":
+                soon(partial(self._begin_cell, number, **arguments))
+            case "snapshot":
+                self._snapshot_calls.append((number, arguments))
+                signal.pthread_kill(threading.main_thread().ident or 0, _SNAPSHOT_SIGNAL)
+            case "restore":
+                soon(self._answer, number, partial(self._snapshots.restore, Path(arguments["path"])))
+            case "variables":
+                soon(self._answer, number, variables.usage)
+            case "drop":
+                soon(self._answer, number, partial(variables.drop, arguments["names"]))
+
+    def _answer(self, number: int, work: Any) -> None:
+        try:
+            host.send(Kind.RESULT, number, work())
+        except BaseException as error:
+            host.send(Kind.ERROR, number, pickling.reason(error))
+
+    def _probe(self, number: int) -> None:
+        if self._task is not None and waiting.awaits_host(self._task):
+            host.send(Kind.PROBE, number)
+
+    def _begin_cell(self, number: int, code: str, cell: int) -> None:
+        (pipe,) = socket.recv_fds(self._pipes, 1, 1)[1]
+        # Each cell starts from the last one's context, so that settings such as decimal's precision last.
+        self._context = self._context.copy()
+        self._context.run(streams.begin_cell, pipe)
+        self._cell = cell
+        self._task = self._loop.create_task(self._run_cell(code, cell), context=self._context)
+        self._task.add_done_callback(partial(self._end_cell, number, code, cell), context=self._context)
+
+    async def _run_cell(self, code: str, cell: int) -> bool:
+        try:
+            return await self._shell.execute(code, cell)
+        finally:
+            if os.getpid() != self._pid:  # The cell forked, and this is the child.
+                os._exit(0)
+
+    def _end_cell(self, number: int, code: str, cell: int, task: "asyncio.Task[bool]") -> None:
+        try:
+            self._namespace.note_use(code, cell)
+            self._task = self._cell = None
+            for notice in self._namespace.take_notices():
+                streams.say(notice)
+            streams.end_cell()
+            self._claim_signals()
+            self._on_snapshot_signal()  # In case the cell had taken the signal for itself.
+        except OSError:  # The cell closed the kernel's own descriptors.
+            os._exit(1)
+        host.send(Kind.RESULT, number, not task.cancelled() and not task.exception() and task.result())
+
+    def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
+        """Raise in the model's code if that is running, and cancel the cell if it is suspended."""
+        if interrupts.postpone():
+            return
+        current = asyncio.current_task(self._loop)
+        if self._task is not None and current is not self._task:
+            self._loop.call_soon_threadsafe(self._task.cancel)
+        in_cell_code = frame is not None and any(
+            each.f_code.co_filename.startswith(tracebacks.CELL_PREFIX) for each, _ in walk_stack(frame)
+        )
+        if current is not None or in_cell_code:
+            raise KeyboardInterrupt
+
+    def _on_snapshot_signal(self, *_: object) -> None:
+        with interrupts.held(), suppress(IndexError):
+            while True:
+                number, call = self._snapshot_calls.popleft()
+                done = partial(host.send, Kind.RESULT, number)
+                try:
+                    self._snapshots.write(Path(call["path"]), self._cell, call["limit_s"], done)
+                except OSError as error:
+                    self._loop.call_soon_threadsafe(done, {"error": str(error)})

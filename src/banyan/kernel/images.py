@@ -1,0 +1,48 @@
+"""Checking and shrinking an image from a kernel, so that no provider has a reason to refuse it."""
+
+import base64
+import io
+
+from banyan.core.errors import UsageError
+from banyan.core.messages import Image
+from banyan.guest.images import MAX_SOURCE_BYTES
+
+MAX_SIDE_PX = 1200
+MAX_SOURCE_PIXELS = 80_000_000
+MAX_PER_CELL = 10
+_MAX_PNG_BYTES = 1 << 20
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
+
+
+def prepare(encoded: str) -> tuple[Image, str]:
+    """The image encoded anew, and a few words on its size. Raises UsageError if it is not a usable image."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    if len(encoded) > MAX_SOURCE_BYTES * 4 // 3 + 4:
+        raise UsageError("The image is over 20 MB. Shrink or crop it first.")
+    too_large = UsageError("The image has over 80 million pixels. Shrink or crop it first.")
+    try:
+        source = PIL.Image.open(io.BytesIO(base64.b64decode(encoded)), formats=_FORMATS)
+        if source.width * source.height > MAX_SOURCE_PIXELS:
+            raise too_large
+        picture = PIL.ImageOps.exif_transpose(source)
+        size = f"{picture.width}x{picture.height}"
+        if picture.mode.startswith("I;16"):
+            picture = picture.convert("I").point(lambda value: value / 256)
+        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+        if max(picture.size) > MAX_SIDE_PX:
+            picture.thumbnail((MAX_SIDE_PX, MAX_SIDE_PX))
+            size += f", shrunk to {picture.width}x{picture.height}"
+    except (UsageError, PIL.Image.DecompressionBombError):
+        raise too_large from None
+    except Exception:  # Decoders raise all sorts on damaged input.
+        raise UsageError("This is not a readable PNG, JPEG, GIF, WebP, BMP or TIFF image.") from None
+    flat = PIL.Image.new("RGB", picture.size, "white")
+    flat.paste(picture, mask=picture if picture.mode == "RGBA" else None)
+    file, kind = io.BytesIO(), "png"
+    flat.save(file, kind)
+    if file.tell() > _MAX_PNG_BYTES or source.format == "JPEG":
+        file, kind = io.BytesIO(), "jpeg"
+        flat.save(file, kind, quality=85)
+    return Image(f"image/{kind}", base64.b64encode(file.getvalue()).decode()), size

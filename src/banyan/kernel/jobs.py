@@ -1,0 +1,150 @@
+"""Background jobs. Each is a folder and a supervisor process, and outlives the kernel and the host.
+
+No process id is stored. The supervisor holds a named pipe open while the command runs, and a job's processes
+are known by a variable in their environment.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from banyan.core.errors import KernelError, UsageError
+from banyan.guest.processes import kill_sessions, members, send_signal
+from banyan.kernel import supervisor
+from banyan.kernel.excerpt import excerpt, plain
+from banyan.kernel.files import open_regular
+from banyan.kernel.spec import UNATTENDED
+
+_MARKER = "BANYAN_JOB"
+_STATUS_BYTES = 16
+# macOS does not always report that a named pipe has lost its writers.
+_RECHECK_S = None if sys.platform == "linux" else 1
+
+
+@dataclass(frozen=True, slots=True)
+class JobEnd:
+    returncode: int | None
+    """Negative for a signal. None if the job was lost: its supervisor was killed, or never started."""
+    output: str
+
+
+async def start_job(folder: Path, command: str, *, cwd: Path, env: Mapping[str, str]) -> None:
+    """Start `command` in bash, in a `folder` that no job has used. Raises KernelError if it cannot start."""
+    if "\0" in command:
+        raise UsageError("A command cannot contain a NUL character.")
+    folder = folder.resolve()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.mkfifo(folder / "alive", 0o600)
+        for name, data in (("command", os.fsencode(command)), ("status", b" " * _STATUS_BYTES)):
+            with open_regular(folder / name, "wb") as file:
+                file.write(data)
+        alive = os.open(folder / "alive", os.O_RDWR)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", supervisor.__file__, folder, str(alive)),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.PIPE,
+                pass_fds=[alive],
+                cwd=cwd,
+                env={**env, **UNATTENDED, _MARKER: str(folder)},
+                start_new_session=True,
+            )
+        finally:
+            os.close(alive)
+    except (OSError, ValueError) as error:
+        raise KernelError(f"The job could not start: {error}") from error
+    _, errors = await process.communicate()
+    if process.returncode:
+        detail = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise KernelError(f"The job could not start: {detail or 'its supervisor was killed'}")
+
+
+async def wait_job(folder: Path, *, max_chars: int = 4000) -> JobEnd:
+    """Wait until the command exits. Unless the job was lost, its leftovers run on until `stop_job`."""
+    await _exit(folder)
+    returncode = None
+    with suppress(OSError, ValueError), open_regular(folder / "status") as file:
+        returncode = int(file.read(_STATUS_BYTES))
+    if returncode is None:
+        await asyncio.to_thread(lambda: kill_sessions(_sessions(folder)))
+    return JobEnd(returncode, await asyncio.to_thread(job_output, folder, max_chars))
+
+
+def job_output(folder: Path, max_chars: int) -> str:
+    """The head and tail of the output so far."""
+    parts: dict[int, bytes] = {}
+    with suppress(OSError):
+        numbers = sorted(int(p.suffix[1:]) for p in folder.glob("output.*") if p.suffix[1:].isdecimal())
+        for number in dict.fromkeys(numbers[:1] + numbers[-2:]):
+            with suppress(OSError), open_regular(folder / f"output.{number}") as file:
+                parts[number] = file.read(supervisor.PART_BYTES)
+    dropped = (max(parts, default=-1) + 1 - len(parts)) * supervisor.PART_BYTES
+    gap = f"\n[... {dropped:,} bytes were not kept ...]\n".encode() if dropped else b""
+    data = parts.pop(0, b"") + gap + b"".join(parts.values())
+    advice = f"; see {folder}/output.*"
+    return excerpt(plain(data.decode(errors="replace")), max_chars, dropped=dropped, advice=advice)
+
+
+async def stop_job(folder: Path, *, grace_s: float = 2) -> None:
+    """End the command and all that it started: SIGTERM, then SIGKILL. Harmless if nothing is left."""
+    sessions = await asyncio.to_thread(_sessions, folder)
+    if not sessions:
+        return
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        await asyncio.to_thread(_signal_command, sessions, number)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_exit(folder), grace_s)
+            break
+    await asyncio.to_thread(kill_sessions, sessions)
+
+
+async def _exit(folder: Path) -> None:
+    """Return once nothing holds the job's pipe open for writing."""
+    try:
+        fd = os.open(folder / "alive", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    try:
+        loop.add_reader(fd, readable.set)
+        while True:
+            with suppress(BlockingIOError):
+                if not os.read(fd, 1 << 16):
+                    return
+            readable.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(readable.wait(), _RECHECK_S)
+    finally:
+        loop.remove_reader(fd)
+        os.close(fd)
+
+
+def _sessions(folder: Path) -> set[int]:
+    """The terminal sessions in which some process carries this job's marker."""
+    import psutil
+
+    marker = str(folder.resolve())
+    found = set()
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if psutil.Process(pid).environ().get(_MARKER) == marker:
+                found.add(os.getsid(pid))
+    return found - {os.getsid(0)}
+
+
+def _signal_command(sessions: set[int], number: int) -> None:
+    """Signal all but the supervisor, which has the status to record."""
+    import psutil
+
+    for pid in members(sessions):
+        with suppress(psutil.Error):
+            if supervisor.__file__ not in psutil.Process(pid).cmdline():
+                send_signal([pid], number)

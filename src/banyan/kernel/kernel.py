@@ -1,0 +1,297 @@
+"""The host's handle on one kernel."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from banyan.core.errors import KernelError, UsageError
+from banyan.core.messages import Image
+from banyan.guest import wire
+from banyan.guest.processes import send_signal
+from banyan.kernel import images, snapshots
+from banyan.kernel.channel import Channel, OnRequest
+from banyan.kernel.forkserver import Process
+from banyan.kernel.output import Output
+from banyan.kernel.saver import Saver
+from banyan.kernel.snapshots import Snapshot
+from banyan.kernel.spec import UNATTENDED, KernelSpec, Timing
+
+Status = Literal["ok", "error", "timeout", "interrupted", "died"]
+T = TypeVar("T")
+
+_TICKS = 50  # A cell's clock is read this many times within its limit.
+_MIN_TICK_S = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Status
+    """After "timeout" or "interrupted" the kernel may have been killed: see `Kernel.alive`."""
+    output: str
+    images: tuple[Image, ...]
+    duration_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    type: str
+    size_bytes: int
+    last_used_cell: int
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    names: tuple[str, ...]
+    lost: dict[str, str]
+    """The names that were not saved or did not load, with the reason."""
+
+
+class Kernel:
+    """A process that runs cells, one at a time. `Kernels.start` makes one."""
+
+    def __init__(
+        self,
+        spec: KernelSpec,
+        timing: Timing,
+        writer_slots: asyncio.Semaphore,
+        process: Process,
+        channel: socket.socket,
+        pipes: socket.socket,
+        background: int,
+        on_request: OnRequest,
+        on_output: Callable[[str], None],
+    ) -> None:
+        self.pid = process.pid
+        self.death: str | None = None
+        self._spec = spec
+        self._timing = timing
+        self._process = process
+        self._on_request = on_request
+        self._pipes = pipes
+        self._channel = Channel(channel, self._serve, self._kill)
+        self._output = Output(background, spec.folder.absolute(), on_output)
+        self._saver = Saver(self._channel, spec.folder.absolute(), timing, writer_slots)
+        self._images: list[Image] = []
+        self._image_turn = asyncio.Lock()
+        self._turn = asyncio.Lock()
+        self._cells: dict[asyncio.Task[Outcome], asyncio.Future[None]] = {}
+        self._killed_because: str | None = None
+        self._watcher = asyncio.create_task(self._watch())
+        pipes.setblocking(False)
+
+    @property
+    def alive(self) -> bool:
+        return self.death is None
+
+    async def open(self) -> None:
+        spec = self._spec
+        await self._channel.open()
+        try:
+            await self._channel.call(
+                "start",
+                cwd=str(spec.cwd.absolute()),
+                env={**spec.env, **UNATTENDED},
+                folder=str(spec.folder.absolute()),
+                overlay=str(spec.overlay.absolute()),
+                setup=dict(spec.setup),
+            )
+        except KernelError as error:
+            said = await self._output.end_cell(0, 2000)
+            raise KernelError(f"The kernel could not start. {error}\n{said}".strip()) from None
+
+    async def run(self, code: str, *, cell: int, timeout_s: float, max_chars: int) -> Outcome:
+        """Run a cell. Whatever it does, this returns. If the caller is cancelled, the cell is interrupted."""
+        stop = asyncio.get_running_loop().create_future()
+        task = asyncio.create_task(self._run(code, cell, timeout_s, max_chars, stop))
+        self._cells[task] = stop
+        task.add_done_callback(self._cells.pop)
+        try:
+            return await asyncio.shield(task)
+        finally:
+            stop.cancel()
+
+    def interrupt(self) -> None:
+        """Make the running cell return as "interrupted". A kernel that ignores it is killed."""
+        for stop in self._cells.values():
+            stop.cancel()
+
+    async def variables(self) -> list[Variable]:
+        """The model's own variables, largest first. Raises KernelError if the kernel is dead or busy."""
+        return await self._ask("variables", list[Variable], self._timing.inspect_s)
+
+    async def drop(self, names: Iterable[str]) -> list[str]:
+        """Move these variables to disk, and return those that were moved."""
+        dropped = await self._ask("drop", list[str], self._timing.snapshot_s, names=list(names))
+        if dropped:
+            self._saver.changed()
+        return dropped
+
+    def memory_bytes(self) -> int:
+        """The kernel's proportional share of memory (its resident size, off Linux); 0 once it is dead."""
+        if not self.alive:
+            return 0
+        with suppress(OSError, IndexError), open(f"/proc/{self.pid}/smaps_rollup") as file:
+            return int(file.read().partition("\nPss:")[2].split()[0]) * 1024
+        import psutil
+
+        try:
+            return int(psutil.Process(self.pid).memory_info().rss)
+        except psutil.Error:
+            return 0
+
+    async def snapshot(self, *, keep: bool = False) -> Snapshot | None:
+        """A snapshot that covers every finished cell, or None if no cell ran and nothing was restored.
+
+        With `keep` it is pruned later than the rest. Raises KernelError if it cannot be written.
+        """
+        snapshot = await self._saver.save()
+        if snapshot is not None and keep:
+            await self._mark(snapshots.mark, snapshot, "keep")
+        return snapshot
+
+    async def restore(self, snapshot: Snapshot) -> Restored:
+        """Load a snapshot into this fresh kernel. On failure, kill the kernel and raise KernelError."""
+        try:
+            async with self._turn:
+                await self._mark(snapshots.mark, snapshot, "pin")
+                path = str(snapshot.path.absolute())
+                lost = await self._ask("restore", dict[str, str], self._timing.restore_s, path=path)
+                await self._mark(snapshots.unmark, snapshot, "pin")
+        except KernelError as error:
+            self._kill("its snapshot could not be restored")
+            await self.close()
+            raise KernelError(f"The snapshot could not be restored. {error}") from None
+        self._saver.restored(snapshot)
+        return Restored(tuple(name for name in snapshot.names if name not in lost), snapshot.skipped | lost)
+
+    async def close(self) -> None:
+        """End the kernel and all that its cells left running, except jobs. No snapshot is taken."""
+        self._kill("it was closed")
+        await asyncio.shield(self._watcher)
+
+    async def _run(
+        self, code: str, cell: int, timeout_s: float, max_chars: int, stop: asyncio.Future[None]
+    ) -> Outcome:
+        async with self._turn:
+            started = time.monotonic()
+            status = await self._execute(code, cell, timeout_s, stop)
+            duration_s = time.monotonic() - started
+            if self.alive:
+                self._saver.changed()
+            shown, self._images = tuple(self._images), []
+            text = await self._output.end_cell(cell, max_chars)
+            if notice := self._notice(status, timeout_s):
+                text += f"[{notice}]\n" if text.endswith("\n") or not text else f"\n[{notice}]\n"
+            return Outcome(status, text, shown, duration_s)
+
+    async def _execute(self, code: str, cell: int, timeout_s: float, stop: asyncio.Future[None]) -> Status:
+        if stop.done():
+            return "interrupted"
+        try:
+            self._send_pipe()
+        except OSError as error:
+            self._kill(None if isinstance(error, ConnectionError) else f"it could not be reached: {error}")
+        answer = self._channel.call("run", code=code, cell=cell)
+        status: Status | None = None
+        if not await self._wait(answer, stop, timeout_s):
+            status = "interrupted" if stop.done() else "timeout"
+            await self._stop_cell(answer)
+        if answer.exception() is None:
+            return status or ("ok" if answer.result() is True else "error")
+        await self.close()
+        return status or "died"
+
+    def _send_pipe(self) -> None:
+        if self.alive:
+            writer = self._output.begin_cell()
+            try:
+                socket.send_fds(self._pipes, [b"p"], [writer])
+            finally:
+                os.close(writer)
+
+    async def _wait(self, answer: asyncio.Future[Any], stop: asyncio.Future[None], timeout_s: float) -> bool:
+        """Wait for the cell. A tick is free if the kernel says in it that the cell waits for the host."""
+        left_s = timeout_s
+        tick_s = max(min(timeout_s / _TICKS, 60), _MIN_TICK_S)
+        while left_s > 0 and not answer.done() and not stop.done():
+            self._channel.probe()
+            await asyncio.wait([answer, stop], timeout=tick_s, return_when=asyncio.FIRST_COMPLETED)
+            if not self._channel.waiting:
+                left_s -= tick_s
+        return answer.done()
+
+    async def _stop_cell(self, answer: asyncio.Future[Any]) -> None:
+        # The kernel alone at first, to spare what earlier cells started. Then its group, for `os.system`.
+        for target in (self.pid, self.pid, -self.pid, -self.pid):
+            self._signal(target, signal.SIGINT)
+            if (await asyncio.wait([answer], timeout=self._timing.grace_s / 4))[0]:
+                return
+        self._kill("it ignored an interrupt and was killed")
+        await asyncio.wait([answer])
+
+    def _notice(self, status: Status, timeout_s: float) -> str | None:
+        if status in ("ok", "error"):
+            return None
+        if status == "died":
+            advice = " It may have run out of memory." if self.death == "signal SIGKILL" else ""
+            return f"The kernel died: {self.death}.{advice}"
+        state = "Variables are kept." if self.alive else f"The kernel ended: {self.death}."
+        if status == "interrupted":
+            return f"The cell was interrupted. {state}"
+        return (
+            f"The cell timed out after {timeout_s:g} s. {state} "
+            "For long work, pass a larger timeout_s or use bash(..., background=True)."
+        )
+
+    async def _ask(self, name: str, kind: type[T], limit_s: float, /, **arguments: Any) -> T:
+        try:
+            return msgspec.convert(
+                await asyncio.wait_for(self._channel.call(name, **arguments), limit_s), kind
+            )
+        except TimeoutError:
+            raise KernelError(f"The kernel did not answer within {limit_s:g} s.") from None
+        except msgspec.ValidationError as error:
+            raise KernelError(f"The kernel's answer makes no sense: {error}") from None
+
+    @staticmethod
+    async def _mark(change: Callable[..., None], snapshot: Snapshot, kind: snapshots.Mark) -> None:
+        try:
+            await asyncio.to_thread(change, snapshot, kind)
+        except OSError as error:
+            raise KernelError(f"Could not mark the snapshot: {error}") from error
+
+    async def _serve(self, name: str, payload: dict[str, Any]) -> Any:
+        if name != wire.ATTACH_IMAGE:
+            return await self._on_request(name, payload)
+        async with self._image_turn:
+            if len(self._images) >= images.MAX_PER_CELL:
+                raise UsageError(f"A cell can show at most {images.MAX_PER_CELL} images.")
+            image, size = await asyncio.to_thread(images.prepare, payload["base64"])
+            self._images.append(image)
+            return size
+
+    def _signal(self, target: int, number: int) -> None:
+        if not self._process.ended.done():
+            send_signal([target], number)
+
+    def _kill(self, because: str | None) -> None:
+        if not self._process.ended.done():
+            self._killed_because = self._killed_because or because
+            self._signal(self.pid, signal.SIGKILL)
+
+    async def _watch(self) -> None:
+        cause = await asyncio.shield(self._process.ended)
+        self.death = self._killed_because or cause
+        self._channel.close(f"The kernel ended: {self.death}.")
+        self._pipes.close()
+        self._output.close()
+        await self._saver.close()

@@ -1,0 +1,168 @@
+"""Snapshots on disk, as the host sees them: JSON manifests, and blobs that it never opens as pickles.
+
+A session's `snapshots` folder holds `N.json` for each, numbered in order, and one folder of shared blobs.
+An empty `N.keep` asks that a snapshot be kept longer. `N.pin` marks one whose restore has not succeeded.
+"""
+
+import logging
+import os
+import re
+import shutil
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from banyan.core.errors import KernelError
+from banyan.guest.blobs import BLOBS, DRAFT_SUFFIX, write_atomically
+from banyan.kernel.files import open_regular
+
+LATEST = 3
+MAX_KEPT = 24
+MAX_KEPT_BYTES = 8 << 30
+MAX_PINNED = 3
+_RECENT_KEPT = 8
+_MAX_MANIFEST_BYTES = 16 << 20
+_DIGEST = r"\A[0-9a-f]{64}\Z"
+
+Mark = Literal["keep", "pin"]
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    cell: int
+    """The last cell that had ended."""
+    names: tuple[str, ...]
+    skipped: dict[str, str]
+    """The names that could not be saved, with the reason."""
+    during: int | None
+    """The cell that was running, if any. The snapshot holds whatever that cell had done so far."""
+    size_bytes: int
+    blobs: tuple[str, ...]
+    path: Path
+
+
+class _Manifest(msgspec.Struct):
+    cell: int
+    names: tuple[str, ...]
+    skipped: dict[str, str]
+    during: int | None
+    size_bytes: int
+    blobs: tuple[Annotated[str, msgspec.Meta(pattern=_DIGEST)], ...]
+
+
+def find_snapshot(folder: Path, cells: Container[int] | None = None) -> Snapshot | None:
+    """The newest snapshot; with `cells`, the newest whose `cell` and `during` are both among them."""
+    for snapshot in _newest_first(folder / "snapshots"):
+        if cells is None or (
+            snapshot.cell in cells and (snapshot.during is None or snapshot.during in cells)
+        ):
+            return snapshot
+    return None
+
+
+def copy_snapshot(snapshot: Snapshot, folder: Path) -> Snapshot:
+    """Give another session's folder this snapshot, as its newest. Raises KernelError if that fails."""
+    try:
+        path = next_path(folder)
+        for digest in set(snapshot.blobs):
+            source, target = snapshot.path.parent / BLOBS / digest, path.parent / BLOBS / digest
+            try:
+                os.link(source, target, follow_symlinks=False)
+            except FileExistsError:
+                continue
+            except OSError:
+                draft = target.with_suffix(DRAFT_SUFFIX)
+                with open_regular(source) as reader, open_regular(draft, "wb") as writer:
+                    shutil.copyfileobj(reader, writer)
+                draft.replace(target)
+        with open_regular(snapshot.path) as reader:
+            write_atomically(path, reader.read(_MAX_MANIFEST_BYTES))
+        copy = read_snapshot(path)
+        mark(copy, "keep")
+    except OSError as error:
+        raise KernelError(f"Could not copy the snapshot: {error}") from error
+    return copy
+
+
+def next_path(folder: Path) -> Path:
+    """Where the next manifest goes. Creates the folders."""
+    store = folder / "snapshots"
+    for each in (folder, store, store / BLOBS):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return store / f"{max(_numbers(store, 'json'), default=0) + 1}.json"
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    try:
+        with open_regular(path) as file:
+            manifest = msgspec.json.decode(file.read(_MAX_MANIFEST_BYTES), type=_Manifest)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise KernelError(f"The snapshot {path} cannot be read: {error}") from error
+    return Snapshot(**msgspec.structs.asdict(manifest), path=path)
+
+
+def mark(snapshot: Snapshot, kind: Mark) -> None:
+    open_regular(snapshot.path.with_suffix(f".{kind}"), "wb").close()
+
+
+def unmark(snapshot: Snapshot, kind: Mark) -> None:
+    snapshot.path.with_suffix(f".{kind}").unlink(missing_ok=True)
+
+
+def prune(folder: Path) -> None:
+    """Delete old snapshots, and the blobs that no other needs. No writer may be at work in `folder`."""
+    store = folder / "snapshots"
+    blobs = store / BLOBS
+    if store.is_symlink() or blobs.is_symlink():
+        return
+    snapshots = {int(snapshot.path.stem): snapshot for snapshot in _newest_first(store)}
+    sizes = {entry.name: entry.stat(follow_symlinks=False).st_size for entry in os.scandir(blobs)}
+    wanted = {*list(snapshots)[:LATEST], *_numbers(store, "pin")[-MAX_PINNED:]} & snapshots.keys()
+    needed = {digest for number in wanted for digest in snapshots[number].blobs}
+    room = MAX_KEPT_BYTES
+    for number in reversed(_thin([number for number in _numbers(store, "keep") if number in snapshots])):
+        extra = sum(sizes.get(digest, 0) for digest in set(snapshots[number].blobs) - needed)
+        if extra <= room:
+            room -= extra
+            wanted.add(number)
+            needed.update(snapshots[number].blobs)
+    doomed = [store / f"{n}.{kind}" for n in snapshots.keys() - wanted for kind in ("keep", "pin", "json")]
+    doomed += store.glob(f"*{DRAFT_SUFFIX}")
+    doomed += [blobs / name for name in sizes.keys() - needed]
+    for path in doomed:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _thin(numbers: list[int]) -> list[int]:
+    """Keep the first and the most recent; between them, let gaps grow with age."""
+    while len(numbers) > MAX_KEPT:
+        crowded = min(
+            range(1, len(numbers) - _RECENT_KEPT),
+            key=lambda at: (numbers[at + 1] - numbers[at - 1]) / (numbers[-1] - numbers[at]),
+        )
+        del numbers[crowded]
+    return numbers
+
+
+def _numbers(store: Path, suffix: str) -> list[int]:
+    try:
+        names = os.listdir(store)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(
+        int(found[1]) for name in names if (found := re.fullmatch(rf"([1-9][0-9]*)\.{suffix}", name))
+    )
+
+
+def _newest_first(store: Path) -> Iterator[Snapshot]:
+    for number in reversed(_numbers(store, "json")):
+        try:
+            yield read_snapshot(store / f"{number}.json")
+        except KernelError as error:
+            _log.warning("%s", error)
