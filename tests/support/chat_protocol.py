@@ -48,10 +48,6 @@ def _content(content):
     return text, tuple(url.partition(";base64,")[2] for url in urls)
 
 
-def stops(seen):
-    return seen.body.get("stop") or []
-
-
 def chunk(finish_reason=None, **delta):
     return _envelope(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
 

@@ -143,7 +143,7 @@ class ModelServer:
             return http_error(400, protocol.refusal(f"the script failed: {failure!r}"))
         if not isinstance(action, Answer):
             return action
-        answer = _within_limits(action, protocol.stops(seen), seen.max_output_tokens)
+        answer = _within_limit(action, seen.max_output_tokens)
         if answer.usage is None:
             answer = replace(answer, usage=(prompt_tokens, 0, _length(answer) // CHARS_PER_TOKEN))
         self.billed.append(tuple(answer.usage))
@@ -238,10 +238,7 @@ def _length(answer):
     return len(answer.reasoning or "") + len(answer.text) + sum(map(len, answer.calls))
 
 
-def _within_limits(answer, stops, max_output_tokens):
-    """Cut an answer at the first stop sequence, then at the output limit."""
-    for stop in stops:
-        answer = replace(answer, text=answer.text.partition(stop)[0])
+def _within_limit(answer, max_output_tokens):
     if max_output_tokens is None or _length(answer) <= max_output_tokens * CHARS_PER_TOKEN:
         return answer
     room = max_output_tokens * CHARS_PER_TOKEN

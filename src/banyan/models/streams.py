@@ -1,7 +1,7 @@
 """Reading a model's stream of server-sent events."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -44,7 +44,6 @@ def decode_event(data: bytes) -> dict[str, Any]:
     """An event's JSON object, or an empty one for anything else that is harmless, such as a ping."""
     if not data.startswith(b"{"):
         return {}
-    event: dict[str, Any]
     try:
         event = msgspec.json.decode(data)
     except ValueError:
@@ -52,7 +51,7 @@ def decode_event(data: bytes) -> dict[str, Any]:
             event = json.loads(data.decode(errors="replace"))
         except ValueError as error:
             raise ProviderError("transient", "The server sent an event that is not valid JSON.") from error
-    return event
+    return cast(dict[str, Any], event)
 
 
 def cut_short() -> ProviderError:

@@ -12,7 +12,7 @@ from typing import Any
 import httpx2
 import huggingface_hub
 from huggingface_hub import errors
-from tqdm import tqdm
+from huggingface_hub.utils.tqdm import tqdm
 
 from banyan.core.errors import UsageError
 from banyan.models.embedded.convert import convert

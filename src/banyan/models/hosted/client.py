@@ -27,7 +27,7 @@ from banyan.models.failures import connection_failure, library_failure
 from banyan.models.history import is_blank, valid_text
 from banyan.models.hosted.messages import arguments_text, from_response, to_history
 from banyan.models.hosted.sdks import build_model
-from banyan.models.hosted.transport import http_client
+from banyan.models.hosted.transport import closing_responses, http_client
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
 from banyan.models.services import Service
 from banyan.models.streams import EnoughRead
@@ -63,13 +63,16 @@ class HostedProvider:
         model, origin = self._model, self.info.origin
         history = to_history(request.messages, origin=origin, provider=model.system, model=model.model_name)
         try:
-            async with model_request_stream(
-                model,
-                history,
-                model_settings=self._settings(request),
-                model_request_parameters=self._parameters(request),
-                instrument=False,
-            ) as stream:
+            async with (
+                closing_responses(),
+                model_request_stream(
+                    model,
+                    history,
+                    model_settings=self._settings(request),
+                    model_request_parameters=self._parameters(request),
+                    instrument=False,
+                ) as stream,
+            ):
                 try:
                     async for event in stream:
                         _report(event, on_delta)
@@ -83,8 +86,8 @@ class HostedProvider:
         if response.finish_reason == "error":
             reason = (response.provider_details or {}).get("finish_reason", "error")
             raise ProviderError("transient", f"The model gave up on the reply ({reason}).")
-        stop = _STOPS.get(response.finish_reason, "end")
-        return Reply(from_response(response, origin), stop, _tokens(response.usage))
+        message = from_response(response, origin)
+        return Reply(message, _STOPS.get(response.finish_reason, "end"), _tokens(response.usage))
 
     def _settings(self, request: Request) -> ModelSettings:
         limit = request.max_output_tokens or self.info.max_output_tokens

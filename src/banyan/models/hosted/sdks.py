@@ -23,8 +23,7 @@ def build_model(
         from anthropic import AsyncAnthropic
 
         anthropic = AsyncAnthropic(api_key=key, base_url=url, http_client=http, max_retries=0)
-        # The SDKs fill these in from this process's environment, which may be another client's.
-        anthropic.auth_token = None
+        # Each SDK adds headers from this process's environment, which may be another client's.
         anthropic._custom_headers = {}
         options = {"anthropic_client": anthropic}
     else:

@@ -7,6 +7,8 @@ open after its last event, merge calls that share an index, and resend some refu
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
@@ -19,6 +21,19 @@ from banyan.models.streams import END_MARKER, EventSplitter, cut_short, decode_e
 
 _LINGER_S = 0.25  # after the last event, a prompt end of the body lets the connection be used again
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+
+_responses: ContextVar[AsyncExitStack] = ContextVar("responses")
+
+
+@asynccontextmanager
+async def closing_responses() -> AsyncIterator[None]:
+    """Every call runs inside this. Google's SDK leaves a cancelled stream open, and so still billing."""
+    async with AsyncExitStack() as responses:
+        token = _responses.set(responses)
+        try:
+            yield
+        finally:
+            _responses.reset(token)
 
 
 def http_client(endpoint: Endpoint, wire: Wire) -> httpx2.AsyncClient:
@@ -41,6 +56,7 @@ class _Transport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         request.extensions.pop("timeout", None)  # each SDK adds its own
         response = await self._inner.handle_async_request(request)
+        _responses.get().push_async_callback(response.aclose)
         if response.status_code == 200 and "event-stream" in response.headers.get("content-type", ""):
             headers = {
                 k: v for k, v in response.headers.items() if k not in ("content-encoding", "content-length")
@@ -48,10 +64,7 @@ class _Transport(httpx2.AsyncBaseTransport):
             return httpx2.Response(
                 200, headers=headers, stream=_CheckedStream(response, self._wire, self._key)
             )
-        try:
-            raise http_failure(response.status_code, response.headers, await response.aread(), self._key)
-        finally:
-            await response.aclose()
+        raise http_failure(response.status_code, response.headers, await response.aread(), self._key)
 
     async def aclose(self) -> None:
         await self._inner.aclose()
