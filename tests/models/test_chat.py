@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from banyan.core.errors import ProviderError
-from banyan.core.messages import ToolResult
+from banyan.core.messages import Image, ToolResult
 from banyan.core.usage import Tokens
 from banyan.models.chat import listing
 from banyan.models.limits import ASSUMED_WINDOW
@@ -196,3 +196,14 @@ async def test_a_web_page_in_place_of_a_stream_is_not_retried(bench):
     with pytest.raises(ProviderError, match="Check its URL") as raised:
         await ask(provider)
     assert raised.value.fault == "rejected"
+
+
+async def test_w11_a_remembered_history_is_written_as_a_fresh_one_is(bench):
+    server, provider = await bench.pair(lambda seen: reply("ok"))
+    steps = [each for n in range(8) for each in (called("same"), ToolResult("same", f"out {n}"))]
+    plot = [called("a", "b"), ToolResult("a", "", (Image("image/png", "AAAA"),)), ToolResult("b", "")]
+    edited = [*steps[:3], ToolResult("same", "changed"), *steps[4:]]
+    for history in (steps[:10], steps, steps + plot, steps + plot + steps, edited, steps[:10]):
+        await ask(provider, "Go.", *history)
+        await ask(await bench.reach(server), "Go.", *history)
+        assert server.requests[-2].raw == server.requests[-1].raw

@@ -315,3 +315,11 @@ async def test_nothing_comes_from_this_processs_environment(bench, route, monkey
     headers = str(server.requests[0].headers)
     assert KEY in headers
     assert "leaked" not in headers
+
+
+@pytest.mark.parametrize("route", ["anthropic", "openai"])
+async def test_a_schema_with_a_mapping_is_left_to_the_prompt(bench, route):
+    server, provider = await bench.pair([reply("{}")], route)
+    counts = {"type": "object", "additionalProperties": {"type": "integer"}}
+    await ask(provider, tool=None, schema={"type": "object", "properties": {"counts": counts}})
+    assert b"json_schema" not in server.requests[0].raw

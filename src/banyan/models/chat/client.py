@@ -10,6 +10,7 @@ from banyan.models import limits, prices
 from banyan.models.chat.dialect import Dialect
 from banyan.models.chat.http import Connection, HttpClient
 from banyan.models.chat.listing import find_listed
+from banyan.models.chat.messages import HistoryEncoder
 from banyan.models.chat.request import encode_request
 from banyan.models.chat.response import ReplyBuilder
 from banyan.models.endpoint import Endpoint, is_loopback
@@ -32,7 +33,7 @@ class ChatProvider:
         self.info = info
         self._http = http
         self._model = model
-        self._dialect = dialect
+        self._history = HistoryEncoder(info.origin, dialect)
         self._temperature = temperature
         self._cost = cost
 
@@ -40,10 +41,8 @@ class ChatProvider:
         return self._cost(tokens)
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        endpoint, dialect, origin = self._http.endpoint, self._dialect, self.info.origin
-        body = encode_request(
-            request, model=self._model, origin=origin, dialect=dialect, temperature=self._temperature
-        )
+        endpoint, dialect = self._http.endpoint, self._history.dialect
+        body = encode_request(request, self._model, self._history, self._temperature)
         headers = {"Content-Type": "application/json", "X-Banyan-Purpose": request.purpose}
         builder = ReplyBuilder(on_delta, endpoint.key)
         try:
@@ -54,13 +53,13 @@ class ChatProvider:
                     await _read_stream(response, builder)
         except OSError as error:
             raise connection_failure(endpoint.url.netloc, error, endpoint.key) from error
-        return builder.reply(origin)
+        return builder.reply(self.info.origin)
 
     def _refusal(self, response: Connection, body: bytes, used: Dialect) -> ProviderError:
         error = http_failure(response.status, response.headers, body, self._http.endpoint.key)
         said = str(error)
         if response.status in (400, 422, 500) and error.fault != "overflow" and used.corrected(said) != used:
-            self._dialect = self._dialect.corrected(said)
+            self._history = HistoryEncoder(self.info.origin, self._history.dialect.corrected(said))
             return ProviderError("transient", f"{said} (The next request will comply.)", retry_after_s=0)
         if response.status == 404 and error.fault == "rejected":
             hint = "Check the model's name, and the server's URL, which usually ends in /v1."

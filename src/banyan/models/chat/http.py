@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import cast
 from urllib.parse import unquote
@@ -124,12 +124,12 @@ class HttpClient:
 
     @asynccontextmanager
     async def request(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes = b""
+        self, method: str, path: str, headers: Mapping[str, str], body: Sequence[bytes | bytearray] = ()
     ) -> AsyncIterator[Connection]:
-        """Leaving early hangs up, which tells the server to stop generating."""
-        sized = {"Content-Length": str(len(body))} if body else {}
+        """`body` is copied before the first wait. Leaving early hangs up, which ends generation."""
+        sized = {"Content-Length": str(sum(map(len, body)))} if body else {}
         head = _head(f"{method} {self._base}{path}{self._query}", {**self._headers, **headers, **sized})
-        connection = await self._send(head + body)
+        connection = await self._send(b"".join((head, *body)))
         try:
             yield connection
         finally:

@@ -104,9 +104,10 @@ def choose_file(repo: str, files: list[str]) -> str:
 def _download(repo: str, file: str, folder: Path | None, notify: Notify) -> Path:
     report = _by_tenths(f"Downloading {file}", notify)
 
-    class Progress(tqdm):  # type: ignore[misc]
+    class Progress(tqdm):
         def __init__(self, **options: Any) -> None:
-            super().__init__(**{**options, "file": io.StringIO(), "disable": False})
+            options |= {"file": io.StringIO(), "disable": False}
+            super().__init__(**options)  # type: ignore[no-untyped-call]
 
         def display(self, *_: Any, **__: Any) -> None:
             if self.total:

@@ -34,7 +34,7 @@ from banyan.models.streams import EnoughRead
 
 _MIN_RESPONSES_OUTPUT_TOKENS = 16
 _MIN_ANTHROPIC_THINKING_TOKENS = 1024
-_STOPS: dict[str | None, Literal["length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, Literal["length", "refusal"]] = {"length": "length", "content_filter": "refusal"}
 
 
 class HostedProvider:
@@ -87,7 +87,7 @@ class HostedProvider:
             reason = (response.provider_details or {}).get("finish_reason", "error")
             raise ProviderError("transient", f"The model gave up on the reply ({reason}).")
         message = from_response(response, origin)
-        return Reply(message, _STOPS.get(response.finish_reason, "end"), _tokens(response.usage))
+        return Reply(message, _STOPS.get(response.finish_reason or "", "end"), _tokens(response.usage))
 
     def _settings(self, request: Request) -> ModelSettings:
         limit = request.max_output_tokens or self.info.max_output_tokens
@@ -103,6 +103,8 @@ class HostedProvider:
             settings["temperature"] = self._temperature
         if request.thinking is not None:
             settings["thinking"] = request.thinking != "off" and request.thinking
+        if self._wire in ("anthropic", "gemini"):
+            settings["thinking_summary"] = True  # signs of life; OpenAI gives them only to verified accounts
         if self._wire == "anthropic":
             # Without this, a long cell arrives all at once, after a silence that looks like a stall.
             settings["anthropic_eager_input_streaming"] = True
@@ -125,12 +127,8 @@ class HostedProvider:
                 )
             ]
         schema = request.schema
-        # Hosted APIs constrain only objects; the prompt states the schema in any case.
-        if (
-            schema
-            and schema.get("type") == "object"
-            and self._model.profile.get("supports_json_schema_output")
-        ):
+        can_constrain = self._model.profile.get("supports_json_schema_output")
+        if schema and can_constrain and schema.get("type") == "object" and _names_every_key(schema):
             parameters.output_mode = "native"
             parameters.output_object = OutputObjectDefinition(schema, name="answer")
         return parameters
@@ -150,6 +148,20 @@ class HostedProvider:
         await self._http.aclose()
 
 
+def _names_every_key(schema: object) -> bool:
+    """Hosted APIs forbid keys that a schema does not name, which would force a mapping to be empty."""
+    if isinstance(schema, list):
+        return all(map(_names_every_key, schema))
+    if not isinstance(schema, dict):
+        return True
+    kind = schema.get("type")
+    is_object = kind == "object" or (isinstance(kind, list) and "object" in kind)
+    is_open = (
+        not schema.get("properties") or schema.get("additionalProperties") or "patternProperties" in schema
+    )
+    return not (is_object and is_open) and _names_every_key(list(schema.values()))
+
+
 def _report(event: theirs.ModelResponseStreamEvent, on_delta: OnDelta) -> None:
     if isinstance(event, theirs.PartStartEvent):
         news: object = event.part
@@ -158,6 +170,8 @@ def _report(event: theirs.ModelResponseStreamEvent, on_delta: OnDelta) -> None:
     else:
         return
     match news:
+        case theirs.ThinkingPart(content=""):
+            pass  # minutes of hidden reasoning may follow, so the long wait for a first token must go on
         case theirs.TextPart(content=text) | theirs.TextPartDelta(content_delta=text):
             on_delta("text", valid_text(text))
         case theirs.ThinkingPart(content=thought) | theirs.ThinkingPartDelta(content_delta=thought):
