@@ -41,7 +41,7 @@ class Command:
         self.context = contextvars.copy_context()
         self._script = script
         self._cwd = cwd
-        self._sink: Callable[[bytes], None] = streams.emit if echo else self.output.add
+        self._sink: Callable[[bytes], None] = streams.echo if echo else self.output.add
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self) -> int:

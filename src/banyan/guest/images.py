@@ -61,7 +61,7 @@ def show_figures() -> None:
 
 
 def _draw(value: Any) -> bytes | None:
-    if isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+    if issubclass(type(value), getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
         file = io.BytesIO()
         dpi = min(value.dpi, _FIGURE_SIDE_PX / max(value.get_size_inches()))
         value.savefig(file, format="png", dpi=dpi, bbox_inches="tight")

@@ -1,7 +1,12 @@
 """IPython's shell, cut down for a model: no history, no profile, plain text, and our own commands."""
 
+# Much of IPython has no annotations.
+# mypy: allow-untyped-calls
+
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import CodeType
 from typing import Any
 
@@ -9,6 +14,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from IPython.core.formatters import DisplayFormatter
+from IPython.core.inputtransformer2 import PromptStripper
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import no_var_expand
 from IPython.utils.text import LSString, SList
@@ -16,6 +22,14 @@ from IPython.utils.text import LSString, SList
 from . import images, streams, tracebacks
 from .commands import Command
 from .packages import Overlay
+
+# Indentation at the start, a magic, a shell command or a request for help.
+_MAYBE_IPYTHON = re.compile(r"\A\s|^[ \t]*[%!?]|=\s*[%!]|\?[ \t]*$", re.MULTILINE)
+
+_REFUSED = {
+    **dict.fromkeys(("uv", "conda", "mamba", "micromamba"), "Install packages with `%pip install NAME`."),
+    **dict.fromkeys(("history", "recall", "rerun"), "Find earlier cells with `await history.search(TEXT)`."),
+}
 
 
 class _CommandFailed(Exception):
@@ -56,13 +70,16 @@ class Shell(InteractiveShell):
     @classmethod
     def create(cls) -> "Shell":
         shell = cls.instance(compiler_class=_Compiler, displayhook_class=_LastValue, colors="nocolor")
+        # Stripping pasted prompts would also strip the `>>>` of a doctest inside a string.
+        cleanups = shell.input_transformer_manager.cleanup_transforms
+        cleanups[:] = [step for step in cleanups if not isinstance(step, PromptStripper)]
         magics: Any = shell.magics_manager
         magics.register_function(lambda line, cell: shell._script(cell), "cell", "bash")
         magics.register_function(lambda line, cell: shell._script(cell), "cell", "sh")
         magics.register_function(no_var_expand(lambda line: None), "line", "matplotlib")
         magics.register_function(lambda line: shell._pip(line), "line", "pip")
-        for installer in ("uv", "conda", "mamba", "micromamba"):
-            magics.register_function(_refuse_installer, "line", installer)
+        for name, advice in _REFUSED.items():
+            magics.register_function(_refusal(advice), "line", name)
         return shell
 
     async def execute(self, code: str, number: int) -> bool:
@@ -70,29 +87,34 @@ class Shell(InteractiveShell):
         self.execution_count = number
         self.quiet = code.rstrip().endswith(";")
         self._failed = False
-        for step in (self._run_cell, self._show_figures):
-            try:
-                await step(code)
-            except BaseException as error:
-                self._report(error)
+        with self._reporting():
+            await self.run_cell_async(code, transformed_cell=self._as_python(code))
+        with self._reporting():
+            images.show_figures()
         self.last_execution_result = None
         return not self._failed
 
-    async def _run_cell(self, code: str) -> None:
-        await self.run_cell_async(code, transformed_cell=self.transform_cell(code))
-
-    async def _show_figures(self, code: str) -> None:
-        images.show_figures()
+    def _as_python(self, code: str) -> str:
+        """IPython tokenizes in Python, which costs more than most cells do. Skip that for plain code."""
+        first_word = "".join(code.split(maxsplit=1)[:1])
+        if _MAYBE_IPYTHON.search(code) or first_word in self.magics_manager.magics["line"]:
+            return str(self.transform_cell(code))
+        return code
 
     async def run_code(self, code_obj: CodeType, result: Any = None, *, async_: bool = False) -> bool:
-        try:
+        with self._reporting():
             running = eval(code_obj, self.user_ns)
             if async_:
                 await running
+            return False
+        return True
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException as error:
             self._report(error)
-            return True
-        return False
 
     def _report(self, error: BaseException | None) -> None:
         self._failed = True
@@ -110,7 +132,7 @@ class Shell(InteractiveShell):
     def showindentationerror(self) -> None:
         self._report(sys.exception())
 
-    def system(self, cmd: str) -> None:  # type: ignore[override]
+    def system(self, cmd: str) -> None:
         self._echo(self.var_expand(cmd, depth=1))
 
     def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | LSString:
@@ -147,11 +169,16 @@ class Shell(InteractiveShell):
     def init_history(self) -> None:
         self.history_manager = None
 
+    def _tee(self, channel: str) -> Any:
+        """Magics that run a cell within a cell would copy its output to the history here."""
+        return nullcontext()
+
     def init_ipython_dir(self, ipython_dir: Any) -> None:
         """There is no IPython folder."""
 
     def init_profile_dir(self, profile_dir: Any) -> None:
-        """There is no profile."""
+        """There is no profile, so what magics would store in it stays in memory."""
+        self.db = {}
 
     def init_virtualenv(self) -> None:
         """The overlay decides what can be imported."""
@@ -163,5 +190,8 @@ class Shell(InteractiveShell):
         """There is no screen."""
 
 
-def _refuse_installer(line: str) -> None:
-    raise UsageError("Install packages with `%pip install NAME`.")
+def _refusal(advice: str) -> Callable[[str], None]:
+    def refuse(line: str) -> None:
+        raise UsageError(advice)
+
+    return refuse

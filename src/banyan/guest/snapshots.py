@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from . import context, pickling, unpickling
 from .blobs import BLOBS, write_atomically
 from .namespace import Namespace
+from .processes import send_signal
 
 _NOTE_BYTES = 4096
 
@@ -29,6 +30,7 @@ class Snapshots:
         self._path = list(sys.path)
         # Values that crashed or hung a writer are not tried again while the name holds the same object.
         self._fatal: dict[str, tuple[int, str]] = {}
+        self._writers: set[int] = set()
         self._killed_on: str | None = None
 
     def write(self, path: Path, during: int | None, limit_s: float, done: Callable[[Any], None]) -> None:
@@ -40,8 +42,10 @@ class Snapshots:
         identities = {name: id(value) for name, value in values.items()}
         self._fatal = {name: entry for name, entry in self._fatal.items() if identities.get(name) == entry[0]}
         note = mmap.mmap(-1, _NOTE_BYTES)  # Shared with the writer: the name it is working on, or its error.
+        send_signal(list(self._writers), signal.SIGKILL)  # One that the host gave up on must not finish late.
         if (pid := os.fork()) == 0:
             self._be_writer(values, path, during, limit_s, note)
+        self._writers.add(pid)
         _thread.start_new_thread(lambda: done(self._await_writer(pid, note, identities)), ())
 
     def _await_writer(self, pid: int, note: mmap.mmap, identities: dict[str, int]) -> dict[str, Any]:
@@ -49,6 +53,7 @@ class Snapshots:
             returncode = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except ChildProcessError:  # A cell reaped it.
             returncode = 0
+        self._writers.discard(pid)
         with note:
             text = note[:].partition(b"\0")[0].decode(errors="replace")
         if text not in identities:

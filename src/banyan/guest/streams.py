@@ -97,6 +97,14 @@ def emit(data: bytes, *, background: bool = False) -> None:
     _write(_Routes.foreground if in_foreground() and not background else _Routes.background, data)
 
 
+def echo(data: bytes) -> None:
+    """Show a command's output, unless the cell is capturing `sys.stdout`."""
+    if isinstance(sys.stdout, io.StringIO):
+        sys.stdout.write(data.decode(errors="replace"))
+    else:
+        emit(data)
+
+
 def say(text: str) -> None:
     emit(f"{text}\n".encode(errors="backslashreplace"))
 

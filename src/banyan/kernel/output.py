@@ -21,26 +21,33 @@ _MAX_PIPE_BYTES = 1 << 20
 _CELL_REST_S, _BACKGROUND_REST_S = 0.001, 0.02
 _LIVE_INTERVAL_S, _LIVE_BYTES = 0.1, 2000
 
+Sink = Callable[[bytes], None]
 _log = logging.getLogger(__name__)
 
 
 class _Pipe:
-    def __init__(self, fd: int, sink: Callable[[bytes], None], rest_s: float, pipes: set["_Pipe"]) -> None:
-        self.sink = sink
-        self.rest_s = rest_s
+    """Feeds `cell` for as long as that is set, and `background` from then on."""
+
+    def __init__(self, fd: int, pipes: set["_Pipe"], background: Sink, cell: Sink | None = None) -> None:
+        self.cell = cell
+        self._background = background
+        self._unfinished = b""
         self._fd = fd
         self._pipes = pipes
         self._loop = asyncio.get_running_loop()
         self._resting: asyncio.TimerHandle | None = None
         pipes.add(self)
         os.set_blocking(fd, False)
-        self._loop.add_reader(fd, self._on_readable)
+        self._watch()
+
+    def _watch(self) -> None:
+        self._loop.add_reader(self._fd, self._on_readable)
 
     def _on_readable(self) -> None:
         if self._read():
             self._loop.remove_reader(self._fd)
             self._resting = self._loop.call_later(
-                self.rest_s, self._loop.add_reader, self._fd, self._on_readable
+                _CELL_REST_S if self.cell else _BACKGROUND_REST_S, self._watch
             )
 
     def _read(self) -> bool:
@@ -48,17 +55,29 @@ class _Pipe:
             data = os.read(self._fd, _PIPE_BYTES)
         except BlockingIOError:
             return False
-        if data:
-            self.sink(data)
-        else:
+        if not data:
             self.close()
+        elif self.cell:
+            self.cell(data)
+        else:
+            # Background pipes share one text. Half a line waits, so that another pipe's does not split it.
+            lines, end, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+            self._background(lines + end)
+            if len(self._unfinished) > _PIPE_BYTES:
+                self._finish_line()
         return bool(data)
+
+    def _finish_line(self) -> None:
+        if self._unfinished:
+            self._background(self._unfinished + b"\n")
+            self._unfinished = b""
 
     def drain(self) -> None:
         """Take what has been written so far, without following a writer that goes on."""
         for _ in range(_MAX_PIPE_BYTES // _PIPE_BYTES):
             if self not in self._pipes or not self._read():
-                return
+                break
+        self._finish_line()
 
     def close(self) -> None:
         if self in self._pipes:
@@ -67,6 +86,7 @@ class _Pipe:
                 self._resting.cancel()
             self._loop.remove_reader(self._fd)
             os.close(self._fd)
+            self._finish_line()
 
 
 class _Live:
@@ -103,19 +123,19 @@ class Output:
         self._pipes: set[_Pipe] = set()
         self._cell = Ends(CELL_KEPT_BYTES)
         self._background = Ends(BACKGROUND_KEPT_BYTES)
-        _Pipe(background, self._add_background, _BACKGROUND_REST_S, self._pipes)
+        _Pipe(background, self._pipes, self._add_background)
 
     def begin_cell(self) -> int:
         """The write end of the new cell's pipe, for the caller to hand over and close."""
         reader, writer = os.pipe()
-        _Pipe(reader, self._add_cell, _CELL_REST_S, self._pipes)
+        _Pipe(reader, self._pipes, self._add_background, self._add_cell)
         return writer
 
     async def end_cell(self, cell: int, max_chars: int) -> str:
         """The cell's text, after any background output since the last cell ended."""
         for pipe in list(self._pipes):
             pipe.drain()
-            pipe.sink, pipe.rest_s = self._add_background, _BACKGROUND_REST_S
+            pipe.cell = None
         self._live.flush()
         own, self._cell = self._cell, Ends(CELL_KEPT_BYTES)
         background, self._background = self._background, Ends(BACKGROUND_KEPT_BYTES)

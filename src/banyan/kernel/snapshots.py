@@ -4,6 +4,7 @@ A session's `snapshots` folder holds `N.json` for each, numbered in order, and o
 An empty `N.keep` asks that a snapshot be kept longer. `N.pin` marks one whose restore has not succeeded.
 """
 
+import errno
 import logging
 import os
 import re
@@ -26,6 +27,7 @@ MAX_KEPT_BYTES = 8 << 30
 MAX_PINNED = 3
 _RECENT_KEPT = 8
 _MAX_MANIFEST_BYTES = 16 << 20
+_PASSING_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 _DIGEST = r"\A[0-9a-f]{64}\Z"
 
 Mark = Literal["keep", "pin"]
@@ -165,4 +167,6 @@ def _newest_first(store: Path) -> Iterator[Snapshot]:
         try:
             yield read_snapshot(store / f"{number}.json")
         except KernelError as error:
+            if getattr(error.__cause__, "errno", None) in _PASSING_FAULTS:
+                raise  # The file may be sound, and pruning must not take its blobs for unused.
             _log.warning("%s", error)
