@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from banyan.core.errors import ProviderError, UsageError
-from banyan.core.messages import ToolResult
+from banyan.core.messages import AssistantMessage, Text, ToolCall, ToolResult
 from banyan.core.usage import Tokens
 from banyan.models.catalog import DownloadRefused, pending_download
 from banyan.models.embedded.convert import convert
@@ -226,9 +226,16 @@ async def test_the_real_model_writes_a_cell_and_reads_its_output(bench):
         provider = await bench.open(ModelSpec("local"), os.environ)
     except DownloadRefused as refusal:
         pytest.skip(str(refusal))
-    task = "Use code to compute 48271 * 91733."
-    first = await ask(provider, task, max_output_tokens=100)
+    call = ToolCall("a", "ipython", '{"code": "print(12 * 34)"}')
+    example = [
+        "What is 12 * 34?",
+        AssistantMessage((call,)),
+        ToolResult("a", "408"),
+        AssistantMessage((Text("408"),)),
+    ]
+    task = [*example, "What is 48271 * 91733?"]  # without an example, this model guesses
+    first = await ask(provider, *task, max_output_tokens=100)
     assert "48271" in codes(first)[0]
-    second = await ask(provider, task, first.message, ToolResult("", "4428043643"), max_output_tokens=60)
+    second = await ask(provider, *task, first.message, ToolResult("", "4428043643"), max_output_tokens=60)
     assert "4428043643" in second.message.text.replace(",", "")
     assert second.tokens.cached >= first.tokens.input
