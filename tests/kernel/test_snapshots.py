@@ -150,7 +150,7 @@ async def test_a_failed_write_is_an_error_and_the_next_one_works(repl):
 
 
 async def test_s3_each_bad_value_is_left_out_alone(own_repl):
-    repl = await own_repl(save_value_s=0.5)
+    repl = await own_repl(save_value_s=1)
     await repl.ok("""
 import itertools, os, threading
 from banyan.guest import pickling

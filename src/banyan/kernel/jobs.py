@@ -144,7 +144,10 @@ def _signal_command(sessions: set[int], number: int) -> None:
     """Signal all but the supervisor, which has the status to record."""
     import psutil
 
+    groups = set()
     for pid in members(sessions):
-        with suppress(psutil.Error):
-            if supervisor.__file__ not in psutil.Process(pid).cmdline():
-                send_signal([pid], number)
+        with suppress(psutil.Error, OSError):
+            if (command := psutil.Process(pid).cmdline()) and supervisor.__file__ not in command:
+                groups.add(os.getpgid(pid))
+    # Whole groups at once: a shell that saw its child die first would go on with its script.
+    send_signal((-group for group in sorted(groups)), number)
