@@ -1,1 +1,49 @@
-"""Banyan: a harness for long agent runs."""
+"""Banyan: a harness for long agent runs.
+
+The names in `__all__`, and the types in `banyan.events`, are public. Every other module is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from banyan.core.errors import BanyanError, StoreError, UsageError
+from banyan.core.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from banyan.api.client import Client, Session
+    from banyan.api.embedded import Runtime, run
+    from banyan.api.remote import connect
+    from banyan.core.usage import Usage
+    from banyan.core.views import Result
+
+__all__ = [
+    "BanyanError",
+    "Client",
+    "Result",
+    "Runtime",
+    "Session",
+    "StoreError",
+    "Usage",
+    "UsageError",
+    "__version__",
+    "connect",
+    "run",
+]
+
+# Loaded on first use, so that a short command does not pay for the runtime.
+_HOMES = {
+    "Client": "api.client",
+    "Session": "api.client",
+    "Runtime": "api.embedded",
+    "run": "api.embedded",
+    "connect": "api.remote",
+    "Usage": "core.usage",
+    "Result": "core.views",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'banyan' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"banyan.{_HOMES[name]}"), name)

@@ -49,3 +49,20 @@ class ProviderError(BanyanError):
         # For an overflow: the server's own figures, where it gave them.
         self.prompt_tokens = prompt_tokens
         self.context_window = context_window
+
+
+class ConsentNeeded(UsageError):
+    """The run would start a large download, and its client wants to ask the user first."""
+
+
+class LimitReached(BanyanError):
+    """A call does not fit the budget of `owner`, which is the caller or one of its ancestors."""
+
+    def __init__(self, owner: str, limit: str, message: str) -> None:
+        super().__init__(message)
+        self.owner = owner
+        self.limit = limit
+
+
+class Stuck(BanyanError):
+    """The session cannot go on: its model keeps giving unusable replies, or its window is too small."""

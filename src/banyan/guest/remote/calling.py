@@ -34,9 +34,9 @@ def as_json(value: Any) -> Any:
             return value.isoformat()
         case decimal.Decimal():
             return str(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return as_json(dataclasses.asdict(value))
     if not isinstance(value, type):
-        if dataclasses.is_dataclass(value):
-            return as_json(dataclasses.asdict(value))
         for method in ("model_dump", "to_dict", "tolist"):
             if hasattr(value, method):
                 return as_json(getattr(value, method)())

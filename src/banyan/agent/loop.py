@@ -1,0 +1,143 @@
+"""The loop: ask the model, run its cells, record what happened."""
+
+from typing import Protocol, TypeVar
+
+from banyan.agent import compaction
+from banyan.agent.profile import Profile
+from banyan.agent.replies import Cell, cell_of, checked
+from banyan.agent.transcript import Transcript
+from banyan.core.errors import ProviderError, Stuck
+from banyan.core.events import BaseEvent, CellEnded, Stripped
+from banyan.core.messages import AssistantMessage, ToolResult
+from banyan.core.settings import Settings
+from banyan.models.gateway import LEAST_ROOM, Answer, Call
+from banyan.models.pacing import Model
+from banyan.models.provider import Request
+
+E = TypeVar("E", bound=BaseEvent)
+
+_MOST_SETBACKS = 3
+
+
+class Session(Protocol):
+    """The state that the loop works on. A persisted event has already been applied to `transcript`."""
+
+    compaction_focus: str | None
+    """Set, even to "", to compact before the next step."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def transcript(self) -> Transcript: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    async def persist(self, event: E) -> E: ...
+
+
+class World(Protocol):
+    """What the loop asks of the runtime around it."""
+
+    async def read_inbox(self, model: Model, profile: Profile) -> None: ...
+
+    async def call(self, model: Model, call: Call) -> Answer: ...
+
+    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int) -> None: ...
+
+    async def live_state(self) -> str: ...
+
+
+class Agent:
+    def __init__(self, session: Session, world: World) -> None:
+        self._session, self._world = session, world
+        self._setbacks = 0
+
+    async def step(self, model: Model) -> None:
+        """One model call and the cells it asks for. Raises LimitReached, ProviderError or Stuck."""
+        session, transcript = self._session, self._session.transcript
+        profile = Profile.of(session.settings, model)
+        if not transcript.prompt or transcript.prompt.profile != profile.name:
+            await session.persist(profile.prompt(transcript.last_event))
+        await self._world.read_inbox(model, profile)
+        if not transcript.in_turn:
+            return
+        await self._make_room(model, profile)
+
+        try:
+            answer = await self._ask(model)
+        except ProviderError as error:
+            await self._adapt(error, model)
+            return
+        reply = await session.persist(checked(answer, transcript.call_ids))
+        if reply.correction:
+            self._set_back(f"The model keeps giving unusable replies. It was told: {reply.correction}")
+        else:
+            self._setbacks = 0
+
+        for call in reply.message.calls:
+            if isinstance(cell := cell_of(call), Cell):
+                await self._world.run_cell(call.id, cell, profile, reply.id)
+            else:
+                await session.persist(CellEnded(call.id, "not_run", cell, cause=reply.id))
+
+    async def _ask(self, model: Model) -> Answer:
+        session, transcript = self._session, self._session.transcript
+        request = transcript.request(session.settings.thinking, cache_key=session.id)
+        size, estimate = transcript.tokens(model.token_ratio), transcript.estimate
+        answer = await self._world.call(
+            model, Call(request, transcript.last_event, size, transcript.opens_turn)
+        )
+        if answer.prompt_tokens:
+            model.learn_ratio(answer.prompt_tokens, estimate)
+        if answer.stop == "refusal" and not answer.message.text.strip():
+            raise Stuck("The model's provider refused to answer.")
+        return answer
+
+    async def _make_room(self, model: Model, profile: Profile) -> None:
+        session, transcript = self._session, self._session.transcript
+
+        async def ask(request: Request) -> Answer:
+            return await self._world.call(model, Call(request, transcript.last_event))
+
+        focus = self._session.compaction_focus
+        is_full = transcript.tokens(model.token_ratio) > compaction.threshold(model)
+        if (is_full or focus is not None) and compaction.can_help(transcript, model):
+            # A small model reads too slowly, and summarises too badly, to be asked.
+            summariser = None if profile.small else ask
+            state = await self._world.live_state()
+            await session.persist(await compaction.compact(transcript, model, summariser, state, focus))
+        self._session.compaction_focus = None
+        if (size := transcript.tokens(model.token_ratio)) > model.window - LEAST_ROOM:
+            raise Stuck(
+                f"The request needs about {size:,} tokens and the model's window holds {model.window:,}. "
+                f"Compaction cannot help: {compaction.essential_tokens(transcript):,} are the prompt and the "
+                "instructions. Pass long input with --context, or use a larger window."
+            )
+
+    async def _adapt(self, error: ProviderError, model: Model) -> None:
+        """Change the history so that the next step can succeed, or raise `error`."""
+        transcript = self._session.transcript
+        messages = [entry.message for entry in transcript.entries]
+        has_reasoning = any(isinstance(each, AssistantMessage) and each.origin for each in messages)
+        has_images = any(isinstance(each, ToolResult) and each.images for each in messages)
+        if error.fault == "overflow":
+            self._set_back(f"The request still overflows the window after compaction: {error}")
+            if error.prompt_tokens:
+                model.learn_ratio(error.prompt_tokens, transcript.estimate)
+            if (size := transcript.tokens(model.token_ratio)) <= compaction.threshold(model):
+                model.window = min(model.window, size)
+            self._session.compaction_focus = ""
+        elif error.fault == "reasoning" and has_reasoning:
+            await self._session.persist(Stripped("reasoning", cause=transcript.last_event))
+        elif error.fault == "image" and has_images:
+            await self._session.persist(Stripped("image", cause=transcript.last_event))
+        else:
+            raise error
+
+    def _set_back(self, reason: str) -> None:
+        self._setbacks += 1
+        if self._setbacks > _MOST_SETBACKS:
+            self._setbacks = 0
+            raise Stuck(reason)

@@ -1,0 +1,80 @@
+"""Checking what a model sent before any of it is run or kept."""
+
+import json
+import math
+import secrets
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from banyan.agent.profile import TOOL_NAME
+from banyan.agent.prompts import render
+from banyan.core.events import Replied
+from banyan.core.messages import AssistantMessage, Part, Text, ToolCall
+from banyan.core.text import valid_unicode
+from banyan.models.gateway import Answer
+
+
+class Cell(NamedTuple):
+    code: str
+    timeout_s: float | None
+
+
+def checked(answer: Answer, used_ids: Container[str]) -> Replied:
+    """The reply as history may hold it. A cut or empty one keeps only its text, and gets a correction."""
+    message = answer.message
+    cut = answer.stop == "length"
+    if message.calls and (cut or any(_arguments(call) is None for call in message.calls)):
+        problem = "cut_call"
+    elif cut:
+        problem = "cut_text"
+    elif not message.calls and not message.text.strip():
+        problem = "empty"
+    else:
+        size = answer.prompt_tokens + answer.output_tokens if answer.prompt_tokens else None
+        return Replied(_tidied(message, used_ids), size, cause=answer.event)
+    text = AssistantMessage((Text(message.text),) if message.text.strip() else ())
+    return Replied(text, correction=render(problem), cause=answer.event)
+
+
+def cell_of(call: ToolCall) -> Cell | str:
+    """The cell that a checked call asks for, or what to tell the model if it asks for none."""
+    arguments = _arguments(call) or {}
+    if call.name != TOOL_NAME:
+        return (
+            f"There is no tool {call.name!r}. The only tool is {TOOL_NAME}; helpers are called in its code."
+        )
+    code, timeout = arguments.get("code"), arguments.get("timeout_s")
+    if not isinstance(code, str):
+        return "Nothing ran: pass the Python source as a string in `code`."
+    try:
+        timeout_s = float(timeout or 0)
+    except (TypeError, ValueError, OverflowError):
+        return "Nothing ran: `timeout_s` must be a number of seconds."
+    return Cell(valid_unicode(code), timeout_s if 0 < timeout_s < math.inf else None)
+
+
+def _arguments(call: ToolCall, *, strict: bool = False) -> dict[str, Any] | None:
+    try:
+        arguments = json.loads(call.arguments, strict=strict)
+    except (ValueError, RecursionError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def _tidied(message: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
+    """Give each call an id of its own, and escape the raw line breaks that some models put in JSON."""
+    parts: list[Part] = []
+    ids = {""}
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            if part.id in ids or part.id in used_ids:
+                part = replace(part, id=f"call_{secrets.token_hex(8)}")
+            if _arguments(part, strict=True) is None or "\\ud" in part.arguments.lower():
+                part = replace(
+                    part, arguments=valid_unicode(json.dumps(_arguments(part), ensure_ascii=False))
+                )
+            ids.add(part.id)
+        parts.append(part)
+    return replace(message, parts=tuple(parts))

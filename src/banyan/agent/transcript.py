@@ -1,0 +1,178 @@
+"""The projection of a session's log into the request that the model sees.
+
+It is a pure fold over events. Between compactions it only grows at the end, and whatever the log holds,
+every call in it is followed by exactly one result.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
+
+from msgspec.structs import replace
+
+from banyan.core import events as ev
+from banyan.core.messages import AssistantMessage, Message, ToolResult, UserMessage
+from banyan.core.text import shorten
+from banyan.models.estimate import message_tokens, request_tokens
+from banyan.models.provider import Request
+from banyan.store.log import Log
+
+Visible = ev.Delivered | ev.Replied | ev.CellStarted | ev.CellEnded | ev.Compacted | ev.Stripped | ev.Settled
+_KINDS: tuple[type[Visible], ...] = get_args(Visible)
+_STANDING_SOURCES = ("briefing", "person", "parent")
+
+
+class Entry(NamedTuple):
+    event: int
+    message: Message
+    tokens: int
+
+    @classmethod
+    def of(cls, event: int, message: Message) -> "Entry":
+        return cls(event, message, message_tokens(message))
+
+
+class Transcript:
+    def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.prompt: ev.PromptFixed | None = None
+        self.compacted: ev.Compacted | None = None
+        self.entries: list[Entry] = []
+        """The conversation since the last compaction."""
+        self.standing: list[ev.Delivery] = []
+        """Instructions that must survive compaction word for word."""
+        self.unanswered: dict[str, int | None] = {}
+        """Calls that have no result yet, each with the id of its cell if that has started."""
+        self.call_ids: set[str] = set()
+        self.in_turn = False
+        self.opens_turn = False
+        """The next reply is the first of its turn."""
+        self.last_event: int | None = None
+        self._head: list[Message] = []
+        self._head_tokens = 0
+        self._entry_tokens = 0
+        self._counted: tuple[int, int] | None = None  # the server's last count, and our estimate of the same
+        for event in events:
+            self.apply(event)
+
+    @classmethod
+    def load(cls, log: Log, session: str) -> "Transcript":
+        """Read only as much of the log as the last compaction left in the context."""
+        compacted = log.latest(session, ev.Compacted)
+        start = (compacted.keep_from or compacted.id) if compacted else 0
+        events: list[ev.Event] = []
+        for event in log.branch(session, *_KINDS):
+            if event.id < start:
+                break
+            if not isinstance(event, ev.Compacted) or event == compacted:
+                events.append(event)
+        if prompt := log.latest(session, ev.PromptFixed):
+            events.append(prompt)
+        return cls(reversed(events))
+
+    def apply(self, event: ev.Event) -> None:
+        match event:
+            case ev.PromptFixed():
+                self.prompt = event
+                self._rebuild(self.entries)
+            case ev.Delivered():
+                self._add(event.id, UserMessage("\n\n".join(item.text for item in event.items)))
+                self.standing += [item for item in event.items if item.source in _STANDING_SOURCES]
+                self.opens_turn |= not self.in_turn
+                self.in_turn = True
+            case ev.Replied():
+                self._add_reply(event)
+            case ev.CellStarted() if event.call_id in self.unanswered:
+                self.unanswered[event.call_id] = event.id
+            case ev.CellEnded() if event.call_id in self.unanswered:
+                self._add(event.id, ToolResult(event.call_id, event.output or "(no output)", event.images))
+            case ev.Compacted():
+                self._compact(event)
+            case ev.Stripped():
+                strip = _without_reasoning if event.what == "reasoning" else _without_images
+                self._rebuild(Entry.of(entry.event, strip(entry.message)) for entry in self.entries)
+            case ev.Settled():
+                self.in_turn = self.opens_turn = False
+
+    def request(self, thinking: str | None = None, cache_key: str | None = None) -> Request:
+        assert self.prompt, "a session fixes its prompt before its first step"
+        messages = [*self._head, *(entry.message for entry in self.entries), *self._missing_results()]
+        return Request(
+            "turn", self.prompt.system, messages, self.prompt.tool, thinking=thinking, cache_key=cache_key
+        )
+
+    def tokens(self, ratio: float = 1.0) -> int:
+        """The size of the next request: the server's last count, and an estimate of what came after."""
+        counted, estimated = self._counted or (0, 0)
+        return counted + round((self.estimate - estimated) * ratio)
+
+    @property
+    def estimate(self) -> int:
+        return self._head_tokens + self._entry_tokens
+
+    @property
+    def prompt_tokens(self) -> int:
+        prompt = self.prompt
+        return request_tokens(Request("turn", prompt.system, prompt.examples, prompt.tool)) if prompt else 0
+
+    def _add_reply(self, event: ev.Replied) -> None:
+        calls = event.message.calls
+        if event.message.parts:
+            self._add(event.id, event.message)
+            self.unanswered = dict.fromkeys(call.id for call in calls)
+            self.call_ids.update(self.unanswered)
+        # Some servers report zero, or only the part of the prompt that they did not have cached.
+        if event.context_tokens and event.context_tokens >= self.estimate / 3:
+            self._counted = event.context_tokens, self.estimate
+        if event.correction:
+            self._add(event.id, UserMessage(event.correction))
+        self.in_turn, self.opens_turn = bool(calls or event.correction), False
+
+    def _add(self, event: int, message: Message) -> None:
+        if isinstance(message, ToolResult):
+            del self.unanswered[message.call_id]
+        else:
+            for result in self._missing_results():
+                self._add(event, result)
+        self.entries.append(entry := Entry.of(event, message))
+        self._entry_tokens += entry.tokens
+        self.last_event = event
+
+    def _missing_results(self) -> list[ToolResult]:
+        return [ToolResult(call_id, "[The outcome of this cell is unknown.]") for call_id in self.unanswered]
+
+    def _compact(self, event: ev.Compacted) -> None:
+        kept = [entry for entry in self.entries if event.keep_from and entry.event >= event.keep_from]
+        while kept and isinstance(kept[0].message, ToolResult):
+            del kept[0]
+        if not kept:
+            self.unanswered = {}
+        self.compacted, self.standing, self.in_turn = event, list(event.standing), event.in_turn
+        self.last_event = event.id
+        self._rebuild(after_compaction(entry, event.trim_chars) for entry in kept)
+
+    def _rebuild(self, entries: Iterable[Entry]) -> None:
+        summary = [UserMessage(self.compacted.text)] if self.compacted else []
+        self.entries = list(entries)
+        self._head = [*(self.prompt.examples if self.prompt else ()), *summary]
+        self._head_tokens = self.prompt_tokens + sum(map(message_tokens, summary))
+        self._entry_tokens = sum(entry.tokens for entry in self.entries)
+        self._counted = None
+
+
+def after_compaction(entry: Entry, trim_chars: int | None) -> Entry:
+    """Reasoning is bound to the conversation before it, which a compaction changes."""
+    message = _without_reasoning(entry.message)
+    if trim_chars is not None and isinstance(message, ToolResult):
+        text = shorten(message.text, trim_chars, f"await history.get({entry.event}) has it")
+        message = _without_images(replace(message, text=text))
+    return Entry.of(entry.event, message)
+
+
+def _without_reasoning(message: Message) -> Message:
+    return replace(message, origin="") if isinstance(message, AssistantMessage) else message
+
+
+def _without_images(message: Message) -> Message:
+    if isinstance(message, ToolResult) and message.images:
+        note = f"\n[{len(message.images)} image(s) left out: the model could not take them.]"
+        return ToolResult(message.call_id, message.text + note)
+    return message

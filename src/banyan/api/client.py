@@ -1,0 +1,158 @@
+"""What a program can do with sessions, whether the runtime is in its own process or in the daemon."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from banyan.core import commands
+from banyan.core.commands import Input, Origin
+from banyan.core.errors import UsageError
+from banyan.core.events import Event
+from banyan.core.text import valid_unicode
+from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+Gate = str | Function
+
+_log = logging.getLogger("banyan")
+
+
+def origin(cwd: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> Origin:
+    """A client's folder and environment. Variables that are not valid text cannot be sent, and are left out."""
+    variables = os.environ if env is None else env
+    valid = {name: value for name, value in variables.items() if valid_unicode(name + value) == name + value}
+    return Origin(os.path.realpath(cwd or os.getcwd()), valid)
+
+
+def split_gates(gate: Gate | Iterable[Gate] | None) -> tuple[list[str], list[Function]]:
+    gates = [] if gate is None else [gate] if isinstance(gate, str) or callable(gate) else list(gate)
+    return [each for each in gates if isinstance(each, str)], [
+        each for each in gates if not isinstance(each, str)
+    ]
+
+
+class Client(ABC):
+    """The part that `Runtime` and `connect()` have in common."""
+
+    async def start(
+        self,
+        task: str,
+        *,
+        context: object = None,
+        name: str | None = None,
+        tools: Sequence[Function] = (),
+        gate: Gate | Iterable[Gate] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        **settings: Any,
+    ) -> "Session":
+        """Start a tree and return its root at once. Raises UsageError before anything is spent.
+
+        `context` is a Path or a list of Paths to load, or else the data itself: a str, or JSON data.
+        `tools` run in this process and appear in the REPL. A gate is a shell command, or a function that
+        returns whether the work is done. `settings` are the options of `banyan run`, such as `max_cost=0.5`.
+        """
+        gate_commands, gate_functions = split_gates(gate)
+        options = _options(settings | ({"gate": gate_commands} if gate_commands else {}))
+        inputs, data = _context(context)
+        command = commands.Start(valid_unicode(task), origin(cwd, env), options, inputs, data, name)
+        return Session(self, await self._start(command, tools, gate_functions))
+
+    async def session(self, key: str) -> "Session":
+        """The session with this id, name or unique start of an id."""
+        return Session(self, (await self._execute(commands.Show(key), SessionDetail)).id)
+
+    async def sessions(self) -> list[SessionView]:
+        """Every session, children too, oldest first."""
+        return await self._execute(commands.List(), list[SessionView])
+
+    def _notify(self, text: str) -> None:
+        _log.warning("%s", text)
+
+    @abstractmethod
+    async def _start(
+        self, command: commands.Start, tools: Sequence[Function], gates: Sequence[Function]
+    ) -> str: ...
+
+    @abstractmethod
+    async def _execute(self, command: commands.Command, returns: type[T]) -> T: ...
+
+    @abstractmethod
+    def _watch(self, command: commands.Watch) -> AsyncIterator[list[Event]]: ...
+
+
+class Session:
+    """A handle on one session."""
+
+    def __init__(self, client: Client, session_id: str) -> None:
+        self._client = client
+        self.id = session_id
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id}>"
+
+    async def events(self, after: int = 0, *, live: bool = False) -> AsyncIterator[Event]:
+        """The events of the session and its descendants that follow event `after`, until it settles.
+
+        With `live`, pieces of replies and of cell output come too, as `Delta` events.
+        """
+        async for batch in self._client._watch(commands.Watch(self.id, after, live=live)):
+            for event in batch:
+                yield event
+
+    async def wait(self) -> Result:
+        """Wait until the session settles, or pauses for a person."""
+        return await self._client._execute(commands.Wait(self.id), Result)
+
+    async def send(
+        self, text: str, *, follow_up: bool = False, context: object = None, **settings: Any
+    ) -> None:
+        """Queue a message for the next step, or for after the turn. It is on disk when this returns."""
+        inputs, data = _context(context)
+        command = commands.Send(
+            self.id,
+            valid_unicode(text),
+            origin(),
+            "follow_up" if follow_up else "steer",
+            _options(settings),
+            inputs,
+            data,
+        )
+        await self._client._execute(command, int)
+
+    async def stop(self) -> Result:
+        """Stop the session, its descendants and their jobs. A later message takes it up again."""
+        return await self._client._execute(commands.Stop(self.id), Result)
+
+    async def usage(self) -> UsageReport:
+        """What the session and its descendants have used, with `rows` by session and purpose."""
+        return await self._client._execute(commands.Spending(self.id), UsageReport)
+
+
+def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(each) for each in value]
+        if hasattr(value, "total_seconds"):
+            return value.total_seconds()
+        return os.path.abspath(value) if isinstance(value, os.PathLike) else value
+
+    return {name: plain(value) for name, value in settings.items() if value is not None}
+
+
+def _context(context: object) -> tuple[tuple[Input, ...], Any]:
+    items = context if isinstance(context, list | tuple) else [context]
+    paths = [os.fspath(item) for item in items if isinstance(item, os.PathLike)]
+    if not paths:
+        from banyan.guest.remote.calling import as_json
+
+        try:
+            return (), valid_unicode(context) if isinstance(context, str) else as_json(context)
+        except TypeError as error:
+            raise UsageError(f"context: {error}") from None
+    if len(paths) < len(items):
+        raise UsageError("context: pass only Paths, or only data.")
+    return tuple(Input(os.path.abspath(path), path) for path in paths), None

@@ -1,0 +1,72 @@
+"""The flags that set a session's settings. The runtime checks their values."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from banyan.cli.base import Text
+from banyan.core.settings import flag
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Name: the value's placeholder, or None for a switch, and the help.
+_MODEL: dict[str, tuple[str | None, str]] = {
+    "model": ("NAME", "PROVIDER:NAME, or `local` for the embedded model. Default: by the key found."),
+    "base_url": ("URL", "An OpenAI-compatible server. Its key comes from BANYAN_API_KEY."),
+    "python": ("PATH", "The kernel's interpreter."),
+}
+_RUN: dict[str, tuple[str | None, str]] = {
+    "child_model": ("NAME", "The model for children and `llm`."),
+    "fallback_model": ("NAME", "The model to use while the first is out of quota or down."),
+    "thinking": ("LEVEL", "off, minimal, low, medium, high, xhigh or max."),
+    "temperature": ("T", "Sampling temperature."),
+    "context_window": ("N", "The model's window, in tokens."),
+    "max_output_tokens": ("N", "The longest reply."),
+    "price": ("IN,OUT[,CACHED]", "US dollars per million tokens."),
+    "tool_calls": ("native|text", "How the model asks for a cell."),
+    "profile": ("full|small", "The prompt: for strong models, or the short one."),
+    "max_tokens": ("N", "Uncached input plus output, for the whole tree, such as 200k."),
+    "max_cost": ("USD", "For the whole tree, cache reads included."),
+    "max_time": ("2h", "For the whole tree."),
+    "max_steps": ("N", "Steps of all agents together."),
+    "max_turns": ("N", "Turns of all agents together."),
+    "max_depth": ("N", "How deep children nest. Default: 2."),
+    "max_agents": ("N", "Sessions in the tree. Default: 2000."),
+    "max_concurrency": ("N", "Model calls at once. Default: 16."),
+    "max_retries": ("N", "Retries of a failed model call. Default: 5."),
+    "first_token_timeout": ("10m", "How long to wait for a reply to begin."),
+    "stall_timeout": ("3m", "How long to wait for a reply to go on."),
+    "cell_timeout": ("5m", "A cell's deadline. Waiting for children or `llm` does not count."),
+    "pass_env": ("NAME", "A secret variable that cells may see. Repeatable."),
+    "autonomous": (None, "Go on after every turn, until the gates pass or a limit is reached."),
+    "gate": ("CMD", "The run ends when this exits 0. Repeatable; implies --autonomous."),
+    "gate_timeout": ("30m", "A gate's deadline."),
+    "goal": (None, "Go on until the agent calls goal.complete()."),
+}
+_REPEATABLE = ("gate", "pass_env")
+
+
+def _flags(table: Mapping[str, tuple[str | None, str]]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name, (metavar, text) in reversed(list(table.items())):
+            kind: dict[str, Any] = {"metavar": metavar, "type": Text()} if metavar else {"is_flag": True}
+            function = click.option(flag(name), name, multiple=name in _REPEATABLE, help=text, **kind)(
+                function
+            )
+        return function
+
+    return decorate
+
+
+def model_options(function: F) -> F:
+    return _flags(_MODEL)(function)
+
+
+def run_options(function: F) -> F:
+    return _flags(_MODEL | _RUN)(function)
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Only the flags that were typed, so that the others fall through to the environment and the files."""
+    return {name: value for name, value in values.items() if value not in (None, False, ())}

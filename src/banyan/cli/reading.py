@@ -1,0 +1,146 @@
+"""Commands that read: `list`, `show`, `log`, `usage` and `search`."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import click
+
+from banyan.cli import base
+from banyan.cli.base import Text, ask, command, json_option, session_argument, show, show_json, table
+from banyan.cli.describe import headline, moment, usage_table
+from banyan.core import commands
+from banyan.core.events import Event, SessionStarted
+from banyan.core.text import as_text, one_line, shorten
+from banyan.core.units import format_dollars
+from banyan.core.usage import Usage
+from banyan.core.views import Hit, SessionDetail, SessionView, UsageReport
+from banyan.daemon.client import Daemon
+
+
+@command("list")
+@click.option("--all", "everyone", is_flag=True, help="A row for each child too. JSON always has them.")
+@json_option
+async def list_sessions(everyone: bool, as_json: bool) -> None:
+    """List sessions."""
+    views = await ask(commands.List(), list[SessionView])
+    if as_json:
+        return show_json(views)
+    if not views:
+        return show('There are no sessions yet. Start one with: banyan run "TASK"')
+    children: defaultdict[str | None, list[SessionView]] = defaultdict(list)
+    totals: defaultdict[str, Usage] = defaultdict(Usage)
+    sizes: Counter[str | None] = Counter()
+    for view in reversed(views):
+        children[view.parent].insert(0, view)
+        totals[view.id] += view.usage
+        totals[view.parent or ""] += totals[view.id]
+        sizes.update({view.id: 1, view.parent: sizes[view.id] + 1})
+
+    def rows(parent: str | None) -> Iterator[list[str]]:
+        for view in children[parent]:
+            used = totals[view.id]
+            name, tokens = "  " * view.depth + view.name, f"{used.input_tokens + used.output_tokens:,}"
+            yield [
+                view.id,
+                name,
+                _state(view),
+                str(sizes[view.id]),
+                tokens,
+                format_dollars(used.cost_usd),
+                moment(view.updated_at),
+            ]
+            yield from rows(view.id) if everyone else ()
+
+    show(
+        table([["id", "name", "state", "agents", "tokens", "cost", "updated"], *rows(None)], right=(3, 4, 5))
+    )
+
+
+@command("show")
+@session_argument
+@json_option
+async def show_session(session: str, as_json: bool) -> None:
+    """Show one session: its state, children, jobs, goal and answer."""
+    view = await ask(commands.Show(session), SessionDetail)
+    if as_json:
+        return show_json(view)
+    used = view.total_usage
+    facts = {
+        "id": view.id,
+        "name": view.name,
+        "parent": view.parent,
+        "state": _state(view),
+        "reason": view.reason,
+        "task": view.task,
+        "folder": view.cwd,
+        "branch": view.branch,
+        "model": view.model,
+        "used": f"{used.input_tokens + used.output_tokens:,} tokens, cost {format_dollars(used.cost_usd)}",
+        "unread": view.queued and f"{view.queued} message(s)",
+        "goal": view.goal and f"{view.goal['status']}: {one_line(view.goal['objective'], 200)}",
+        "jobs": "\n".join(one_line(job, 200) for job in view.jobs),
+        "children": shorten(
+            "\n".join(f"{each.id}  {each.name}  {_state(each)}" for each in view.children), 3000
+        ),
+        "answer": shorten(as_text(view.answer), 3000, f"`banyan wait {view.id}` prints it whole"),
+    }
+    for name, value in facts.items():
+        if value:
+            show(f"{name:<9}" + textwrap.indent(str(value), " " * 9).lstrip())
+
+
+@command()
+@session_argument
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the session settles.")
+@click.option(
+    "--after", type=click.IntRange(0, 2**62), default=0, metavar="EVENT", help="Start after this event."
+)
+@click.option("--tail", type=click.IntRange(0, 2**62), metavar="N", help="Start N events from the end.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array; with --follow, JSON Lines.")
+async def log(session: str, follow: bool, after: int, tail: int | None, as_json: bool) -> None:
+    """Print the events of a session and its descendants."""
+    names: dict[str, str] = {}
+    collected: list[Event] = []
+    watch = commands.Watch(session, after, tail, "settled" if follow else "now")
+    async for events in Daemon(base.home()).watch(watch):
+        for event in events:
+            if isinstance(event, SessionStarted):
+                names[event.session] = event.name
+            if as_json and follow:
+                show_json(event)
+            elif as_json:
+                collected.append(event)
+            elif said := headline(event):
+                heading = (
+                    f"{event.id:>5}  {moment(event.at)}  {names.get(event.session, event.session)}  {said[0]}"
+                )
+                show(f"{heading}\n{textwrap.indent(said[1], ' ' * 7)}".rstrip())
+    if as_json and not follow:
+        show_json(collected)
+
+
+@command()
+@session_argument
+@json_option
+async def usage(session: str, as_json: bool) -> None:
+    """Show tokens and cost, by session and purpose."""
+    report = await ask(commands.Spending(session), UsageReport)
+    show_json(report) if as_json else show(usage_table(report))
+
+
+@command()
+@click.argument("text", nargs=-1, required=True, type=Text())
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
+@json_option
+async def search(text: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find events with every word of TEXT, in all history, newest first."""
+    hits = await ask(commands.Search(" ".join(text), limit), list[Hit])
+    if as_json:
+        return show_json(hits)
+    rows = [[hit.session, str(hit.event), hit.type, one_line(hit.text, 160)] for hit in hits]
+    show(table([["session", "event", "type", "text"], *rows], right=(1,)) if hits else "Nothing matches.")
+
+
+def _state(view: SessionView) -> str:
+    return view.state if view.status is None else f"{view.state} ({view.status})"

@@ -1,0 +1,167 @@
+"""What a client can ask of a runtime, in process or over the daemon's socket."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class _Command(Struct, frozen=True, kw_only=True, tag_field="command", tag=str.lower):
+    pass
+
+
+class Input(Struct, frozen=True):
+    """A file or folder to load as `context`."""
+
+    path: str
+    name: str
+    temporary: bool = False
+    """A spooled copy of a pipe, which the session must keep for itself."""
+
+
+class Origin(Struct, frozen=True):
+    """Where the client runs. A tree uses its client's folder and environment, never the host's."""
+
+    cwd: str
+    env: dict[str, str]
+
+
+class Start(_Command, frozen=True):
+    task: str
+    origin: Origin
+    options: dict[str, Any] = {}
+    inputs: tuple[Input, ...] = ()
+    data: Any = None
+    name: str | None = None
+    ask_before_download: bool = False
+
+
+class Send(_Command, frozen=True):
+    """Queue a person's message, and resume the tree if it is paused. With no text, only resume."""
+
+    session: str
+    text: str | None
+    origin: Origin
+    mode: Literal["steer", "follow_up"] = "steer"
+    options: dict[str, Any] = {}
+    inputs: tuple[Input, ...] = ()
+    data: Any = None
+
+
+class Wait(_Command, frozen=True):
+    session: str
+
+
+class Watch(_Command, frozen=True):
+    """Stream the events of a session and its descendants."""
+
+    session: str
+    after: int = 0
+    tail: int | None = None
+    """Start at most this many events from the end."""
+    until: Literal["now", "settled", "never"] = "settled"
+    live: bool = False
+    """Include deltas. A client that falls behind misses some of those, and no stored event."""
+
+
+class Stop(_Command, frozen=True):
+    session: str
+
+
+class Rename(_Command, frozen=True):
+    session: str
+    name: str
+
+
+class Delete(_Command, frozen=True):
+    session: str
+
+
+class List(_Command, frozen=True):
+    children: bool = True
+    cwd: str | None = None
+
+
+class Show(_Command, frozen=True):
+    session: str
+
+
+class Spending(_Command, frozen=True):
+    session: str
+
+
+class Search(_Command, frozen=True):
+    text: str
+    limit: int = 50
+
+
+class Fork(_Command, frozen=True):
+    session: str
+    at: int | None = None
+    name: str | None = None
+
+
+class Rewind(_Command, frozen=True):
+    session: str
+    to: int
+    files: bool = True
+
+
+class Import(_Command, frozen=True):
+    path: str
+
+
+class AddSchedule(_Command, frozen=True):
+    session: str
+    instruction: str
+    when: str
+    origin: Origin
+    timezone: str | None = None
+    label: str | None = None
+    mode: Literal["steer", "follow_up"] = "steer"
+
+
+class ListSchedules(_Command, frozen=True):
+    session: str | None = None
+
+
+class CancelSchedule(_Command, frozen=True):
+    schedule: str
+
+
+class Describe(_Command, frozen=True):
+    """The host's own state."""
+
+
+class Examine(_Command, frozen=True):
+    """Check the store, a kernel and the model."""
+
+    origin: Origin
+    options: dict[str, Any] = {}
+
+
+class Shutdown(_Command, frozen=True):
+    only_if_idle: bool = False
+
+
+Command = (
+    Start
+    | Send
+    | Wait
+    | Watch
+    | Stop
+    | Rename
+    | Delete
+    | List
+    | Show
+    | Spending
+    | Search
+    | Fork
+    | Rewind
+    | Import
+    | AddSchedule
+    | ListSchedules
+    | CancelSchedule
+    | Describe
+    | Examine
+    | Shutdown
+)

@@ -1,0 +1,303 @@
+"""Everything that happens, as it is stored and as clients see it. Fields are only ever added."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from banyan.core.messages import AssistantMessage, Image, Message, Tool
+from banyan.core.settings import Settings
+from banyan.core.usage import Purpose, Usage
+
+Status = Literal["done", "failed", "limit", "gate", "paused", "interrupted"]
+CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "not_run"]
+Source = Literal[
+    "person", "parent", "agent", "child", "job", "gate", "goal", "heartbeat", "briefing", "harness"
+]
+Mode = Literal["steer", "follow_up", "note"]
+"""A message is read at the next step, after the turn, or at the next step without causing one."""
+JobKind = Literal["job", "service", "command"]
+"""The agent's job, which the tree waits for; its service, which it does not; or a gate or git command."""
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class BaseEvent(Struct, frozen=True, kw_only=True, tag_field="type", tag=_snake_case):
+    id: int = 0
+    """Counts up within a tree. 0 marks a live event that is not stored."""
+    session: str = ""
+    cause: int | None = None
+    """The id of the event that led to this one; None for what came from outside the tree."""
+    at: float = 0.0
+    """Seconds since the epoch."""
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class SessionStarted(BaseEvent, frozen=True):
+    name: str
+    parent: str | None
+    cwd: str
+    settings: Settings
+    callables: tuple[str, ...] = ()
+    """The Python tools and gates that the host's program must supply."""
+    branch: str | None = None
+    """The git branch of the session's own worktree."""
+
+
+class Configured(BaseEvent, frozen=True):
+    settings: Settings
+
+
+class Renamed(BaseEvent, frozen=True):
+    name: str
+
+
+class Dismissed(BaseEvent, frozen=True):
+    """The parent deleted this child. Its log and its spending remain."""
+
+
+class PromptFixed(BaseEvent, frozen=True):
+    profile: str
+    system: str
+    tool: Tool
+    examples: tuple[Message, ...] = ()
+
+
+class MessageQueued(BaseEvent, frozen=True):
+    text: str
+    source: Source
+    mode: Mode = "steer"
+    sender: str | None = None
+    """The id of the session, job or schedule that sent it."""
+
+
+class MessageWithdrawn(BaseEvent, frozen=True):
+    message: int
+
+
+class Delivery(Struct, frozen=True):
+    message: int
+    source: Source
+    text: str
+    """As the model read it: labelled with its sender, and shortened if long."""
+
+
+class Delivered(BaseEvent, frozen=True):
+    items: tuple[Delivery, ...]
+
+
+class CallStarted(BaseEvent, frozen=True):
+    purpose: Purpose
+    model: str
+    estimate: Usage
+    """What is booked if the call is cut off before its usage is known."""
+
+
+class CallEnded(BaseEvent, frozen=True):
+    """`cause` is the call's start."""
+
+    purpose: Purpose
+    outcome: Literal["ok", "failed", "cut"]
+    usage: Usage
+    estimated: bool = False
+    opened_turn: bool = False
+    error: str | None = None
+
+    @classmethod
+    def cut(cls, call: CallStarted) -> "CallEnded":
+        """The end of a call whose process died before it could record one."""
+        return cls(call.purpose, "cut", call.estimate, estimated=True, cause=call.id)
+
+    @property
+    def is_step(self) -> bool:
+        return self.purpose == "turn" and self.outcome == "ok"
+
+
+class Retrying(BaseEvent, frozen=True):
+    reason: str
+    attempt: int
+    delay_s: float
+
+
+class Replied(BaseEvent, frozen=True):
+    message: AssistantMessage
+    context_tokens: int | None = None
+    """The size of the conversation with this reply, by the server's count."""
+    correction: str | None = None
+    """What the model was told because the reply was cut off or empty. The turn goes on."""
+
+
+class LlmReplied(BaseEvent, frozen=True):
+    prompt: str
+    text: str
+
+
+class CellStarted(BaseEvent, frozen=True):
+    call_id: str
+    code: str
+
+
+class CellEnded(BaseEvent, frozen=True):
+    call_id: str
+    status: CellStatus
+    output: str
+    images: tuple[Image, ...] = ()
+    duration_s: float = 0.0
+
+
+class ToolCalled(BaseEvent, frozen=True):
+    name: str
+    arguments: dict[str, Any]
+
+
+class Submitted(BaseEvent, frozen=True):
+    value: Any
+
+
+class Compacted(BaseEvent, frozen=True):
+    text: str
+    """The message that replaces everything before `keep_from`."""
+    summary: str
+    standing: tuple[Delivery, ...]
+    keep_from: int | None
+    """The first event that stays in the context; None if none does."""
+    trim_chars: int | None
+    """Kept cell output is shortened to this."""
+    in_turn: bool
+    mechanical: bool
+    tokens_before: int
+
+
+class Stripped(BaseEvent, frozen=True):
+    """The provider refused something in the history so far, which is left out from here on."""
+
+    what: Literal["reasoning", "image"]
+
+
+class JobStarted(BaseEvent, frozen=True):
+    job: str
+    command: str
+    kind: JobKind
+
+
+class JobEnded(BaseEvent, frozen=True):
+    job: str
+    returncode: int | None
+    """None if the job was lost."""
+
+
+class GateRan(BaseEvent, frozen=True):
+    gate: str
+    passed: bool
+    output: str
+
+
+class GoalChanged(BaseEvent, frozen=True):
+    goal: str
+    objective: str
+    status: Literal["active", "paused", "budget_limited", "complete"]
+    token_budget: int | None
+    tokens_at_start: int
+    created_at: float
+
+
+class Schedule(Struct, frozen=True, kw_only=True):
+    id: str
+    instruction: str
+    when: str
+    """An interval, an ISO time or a cron line."""
+    timezone: str | None = None
+    label: str | None = None
+    mode: Mode = "steer"
+    status: Literal["active", "paused", "cancelled", "completed"] = "active"
+    created_at: float
+    next_at: float | None
+    last_at: float | None = None
+    runs: int = 0
+    missed: int = 0
+    """Beats that the latest message stands in for, besides its own."""
+
+
+class ScheduleChanged(BaseEvent, frozen=True):
+    schedule: Schedule
+
+
+class Checkpointed(BaseEvent, frozen=True):
+    files: str
+    """A tree in the private git store."""
+    after_cell: int
+
+
+class Rewound(BaseEvent, frozen=True):
+    to: int
+    hidden: tuple[str, ...] = ()
+    """Children that were started on other branches."""
+
+
+class Paused(BaseEvent, frozen=True):
+    reason: str
+    until: float | None
+    """None if only a person can resume the tree."""
+
+
+class Resumed(BaseEvent, frozen=True):
+    pass
+
+
+class Notice(BaseEvent, frozen=True):
+    """Something for the user to know. The model does not see it."""
+
+    text: str
+
+
+class Settled(BaseEvent, frozen=True):
+    status: Status
+    answer: Any
+    reason: str | None = None
+
+
+class Delta(BaseEvent, frozen=True):
+    """A live piece of a reply or of a cell's output, or a line of progress. Never stored."""
+
+    kind: Literal["text", "reasoning", "call", "output", "status"]
+    text: str
+
+
+Event = (
+    SessionStarted
+    | Configured
+    | Renamed
+    | Dismissed
+    | PromptFixed
+    | MessageQueued
+    | MessageWithdrawn
+    | Delivered
+    | CallStarted
+    | CallEnded
+    | Retrying
+    | Replied
+    | LlmReplied
+    | CellStarted
+    | CellEnded
+    | ToolCalled
+    | Submitted
+    | Compacted
+    | Stripped
+    | JobStarted
+    | JobEnded
+    | GateRan
+    | GoalChanged
+    | ScheduleChanged
+    | Checkpointed
+    | Rewound
+    | Paused
+    | Resumed
+    | Notice
+    | Settled
+    | Delta
+)

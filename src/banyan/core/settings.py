@@ -1,0 +1,183 @@
+"""What a user can set. One name serves as flag, `BANYAN_*` variable, config key and Python keyword."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar, get_args
+
+from msgspec import Struct, structs
+
+from banyan.core.errors import UsageError
+from banyan.core.units import parse_bytes, parse_count, parse_dollars, parse_duration
+from banyan.core.usage import Price
+
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A session's settings, stored with it. Durations are seconds; a limit of None is no limit."""
+
+    model: str | None = None
+    base_url: str | None = None
+    child_model: str | None = None
+    fallback_model: str | None = None
+    thinking: Thinking | None = None
+    temperature: float | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    price: Price | None = None
+    tool_calls: Literal["native", "text"] | None = None
+    profile: Literal["full", "small"] | None = None
+
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    max_time: float | None = None
+    max_steps: int | None = None
+    max_turns: int | None = None
+    max_depth: int = 2
+    max_agents: int = 2000
+    max_concurrency: int = 16
+
+    max_retries: int = 5
+    retry_delay: float = 0.5
+    first_token_timeout: float = 600.0
+    stall_timeout: float = 180.0
+    outage_wait: float = 6 * 3600.0
+
+    python: str | None = None
+    cell_timeout: float = 300.0
+    pass_env: tuple[str, ...] = ()
+    checkpoint_limit: int = 500_000_000
+
+    autonomous: bool = False
+    goal: bool = False
+    gate: tuple[str, ...] = ()
+    gate_timeout: float = 1800.0
+
+    @property
+    def has_limit(self) -> bool:
+        limits = self.max_tokens, self.max_cost, self.max_time, self.max_steps, self.max_turns
+        return any(limit is not None for limit in limits)
+
+
+class HostSettings(Struct, frozen=True, kw_only=True):
+    """Settings of the process that hosts sessions, read when it starts."""
+
+    idle_unload: float = 1800.0
+    kernel_memory: int | None = None
+    """Bytes for all kernels together; by default half of the machine's memory."""
+    idle_exit: float = 300.0
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool | int | float | list | tuple | dict) or not str(value).strip():
+        raise UsageError(f"expected some text, got {value!r}.")
+    return str(value)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list | tuple) else [value]))
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(name for item in _texts(value) for name in item.replace(",", " ").split())
+
+
+def _switch(value: object) -> bool:
+    return _choice("true", "1", "yes", "on", "false", "0", "no", "off")(value) in ("true", "1", "yes", "on")
+
+
+def _choice(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise UsageError(f"{value!r} is not one of {', '.join(choices)}.")
+        return choice
+
+    return parse
+
+
+def _positive(parse: Callable[[object], float]) -> Callable[[object], float]:
+    def checked(value: object) -> float:
+        if (number := parse(value)) <= 0:
+            raise UsageError("it must be more than 0.")
+        return number
+
+    return checked
+
+
+def _temperature(value: object) -> float:
+    try:
+        if 0 <= (number := float(str(value))) <= 2:
+            return number
+    except ValueError:
+        pass
+    raise UsageError(f"{value!r} is not a number from 0 to 2.")
+
+
+def _price(value: object) -> Price:
+    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    if len(parts) not in (2, 3):
+        raise UsageError("give US dollars per million tokens as INPUT,OUTPUT or INPUT,OUTPUT,CACHED.")
+    return Price(*map(parse_dollars, parts))
+
+
+_PARSERS: dict[str, Callable[[object], object]] = {
+    "model": _text,
+    "base_url": _text,
+    "child_model": _text,
+    "fallback_model": _text,
+    "thinking": _choice(*get_args(Thinking)),
+    "temperature": _temperature,
+    "context_window": _positive(parse_count),
+    "max_output_tokens": _positive(parse_count),
+    "price": _price,
+    "tool_calls": _choice("native", "text"),
+    "profile": _choice("full", "small"),
+    "max_tokens": parse_count,
+    "max_cost": parse_dollars,
+    "max_time": parse_duration,
+    "max_steps": parse_count,
+    "max_turns": parse_count,
+    "max_depth": parse_count,
+    "max_agents": _positive(parse_count),
+    "max_concurrency": _positive(parse_count),
+    "max_retries": parse_count,
+    "retry_delay": parse_duration,
+    "first_token_timeout": _positive(parse_duration),
+    "stall_timeout": _positive(parse_duration),
+    "outage_wait": parse_duration,
+    "python": _text,
+    "cell_timeout": _positive(parse_duration),
+    "pass_env": _names,
+    "checkpoint_limit": parse_bytes,
+    "autonomous": _switch,
+    "goal": _switch,
+    "gate": _texts,
+    "gate_timeout": _positive(parse_duration),
+    "idle_unload": parse_duration,
+    "kernel_memory": parse_bytes,
+    "idle_exit": parse_duration,
+}
+SETTING_NAMES = tuple(_PARSERS)
+
+_S = TypeVar("_S", Settings, HostSettings)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def apply(settings: _S, values: Mapping[str, Any], where: Callable[[str], str] = flag) -> _S:
+    """`settings` with these unchecked values. `where` names a value's source in an error."""
+    changes = {}
+    for key, value in values.items():
+        name = key.strip().lower().replace("-", "_")
+        if name not in _PARSERS:
+            close = difflib.get_close_matches(name, _PARSERS, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise UsageError(f"{where(key)}: there is no such setting.{hint}")
+        if value is not None and name in settings.__struct_fields__:
+            try:
+                changes[name] = _PARSERS[name](value)
+            except UsageError as error:
+                raise UsageError(f"{where(key)}: {error}") from None
+    return structs.replace(settings, **changes)

@@ -1,0 +1,37 @@
+"""Small operations on text that every layer needs."""
+
+import json
+from collections.abc import Iterable
+
+
+def shorten(text: str, max_chars: int, rest: str = "") -> str:
+    """The head and tail of `text`, with the amount omitted. `rest` says where the whole can be found."""
+    if len(text) <= max_chars:
+        return text
+    head = max_chars * 2 // 3
+    where = f"; {rest}" if rest else ""
+    marker = f"\n[... {len(text) - max_chars:,} characters omitted{where} ...]\n"
+    return text[:head] + marker + text[len(text) - (max_chars - head) :]
+
+
+def one_line(text: str, max_chars: int) -> str:
+    line = " ".join(text[: max_chars * 8].split())
+    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
+
+
+def listing(items: Iterable[str], most: int = 20) -> str:
+    every = list(items)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + more
+
+
+def valid_unicode(text: str) -> str:
+    """`text` without lone surrogates, which file names and command lines can carry and JSON cannot."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def as_text(answer: object) -> str:
+    """An answer for reading: text as it is, data as JSON."""
+    if answer is None or isinstance(answer, str):
+        return answer or ""
+    return json.dumps(answer, ensure_ascii=False)

@@ -1,0 +1,114 @@
+"""What a client gets back when it asks about sessions."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from banyan.core.events import Schedule, Status
+from banyan.core.usage import Purpose, Usage
+
+EXPORT_FORMAT = 1
+
+
+class ExportHeader(Struct, frozen=True, tag_field="type", tag="banyan_export"):
+    format: int
+    version: str
+    events: int
+
+
+class Result(Struct, frozen=True, tag_field="type", tag="result"):
+    session: str
+    status: Status
+    answer: Any
+    """What the session submitted, else its last text. A stopped run gives what it had."""
+    usage: Usage
+    """Of the session with its descendants, over its whole life."""
+    reason: str | None = None
+    """Why the status is not "done"."""
+
+
+class SessionView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    parent: str | None
+    tree: str
+    state: Literal["running", "idle", "inactive"]
+    """Unsettled; settled, with a live kernel; or settled and unloaded."""
+    status: Status | None
+    """How it last settled, or "paused"; None while it works."""
+    reason: str | None
+    task: str
+    cwd: str
+    model: str
+    depth: int
+    created_at: float
+    updated_at: float
+    usage: Usage
+    """Of this session alone."""
+    queued: int
+    """Messages that it has not read yet."""
+
+
+class SessionDetail(SessionView, frozen=True, kw_only=True):
+    answer: Any
+    total_usage: Usage
+    children: tuple[SessionView, ...]
+    jobs: tuple[str, ...]
+    goal: dict[str, Any] | None
+    branch: str | None
+    last_event: int
+
+
+class UsageRow(Struct, frozen=True):
+    session: str
+    name: str
+    purpose: Purpose
+    calls: int
+    usage: Usage
+    estimated: bool
+    """These calls were cut off or came without a usage report, so their figures are our own estimate."""
+
+
+class UsageReport(Usage, frozen=True):
+    rows: tuple[UsageRow, ...] = ()
+
+
+class Hit(Struct, frozen=True):
+    session: str
+    event: int
+    type: str
+    text: str
+
+
+class ScheduleView(Schedule, frozen=True, kw_only=True):
+    tree: str
+    session: str
+    updated_at: float
+    held: bool
+    """Its beats wait, because its session was stopped or its tree is paused."""
+
+
+class Branched(Struct, frozen=True):
+    """The outcome of a fork or a rewind."""
+
+    id: str
+    notes: tuple[str, ...]
+    undo: int | None = None
+    """Rewind to this event to undo the rewind."""
+
+
+class HostStatus(Struct, frozen=True):
+    pid: int
+    version: str
+    home: str
+    running_trees: int
+    kernels: int
+    kernel_bytes: int
+    schedules: int
+    problem: str | None
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    ok: bool
+    text: str

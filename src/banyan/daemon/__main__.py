@@ -1,0 +1,78 @@
+"""The daemon's process: `python -m banyan.daemon HOME [--foreground]`.
+
+Started by a client, it detaches and closes standard output once it listens. If it cannot start, it says
+why there first. If another process has the home, it says nothing and leaves.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
+
+from banyan.core.errors import BanyanError
+from banyan.daemon.protocol import log_path
+from banyan.store.home import Home, private
+
+_LOOK_EVERY_S = 1.0
+_log = logging.getLogger("banyan.daemon")
+
+
+def main() -> None:
+    home, foreground = Home.locate(sys.argv[1]), "--foreground" in sys.argv[2:]
+    if not foreground and os.fork():
+        os._exit(0)
+    try:
+        while (lock := home.try_lock()) is None:
+            if not foreground:
+                return
+            time.sleep(_LOOK_EVERY_S)
+        with open(log_path(home), "ab", opener=private) as file:
+            os.dup2(file.fileno(), 2)
+        handler = RotatingFileHandler(log_path(home), maxBytes=5_000_000, backupCount=1)
+        logging.basicConfig(handlers=[handler], format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+        asyncio.run(_host(home, lock, foreground))
+    except (BanyanError, OSError) as error:
+        print(error, flush=True)
+        sys.exit(1)
+    except Exception as error:
+        _log.exception("The daemon failed")
+        print(f"The daemon failed: {error!r}. See {log_path(home)}.", flush=True)
+        sys.exit(1)
+
+
+async def _host(home: Home, lock: int, foreground: bool) -> None:
+    from banyan.daemon.server import Server
+    from banyan.runtime.service import Service
+
+    service = Service(home, lock, {})
+    server = Server(service)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, service.leaving.set)
+    try:
+        await service.open()
+        await server.listen()
+        if not foreground:
+            os.dup2(2, 1)
+        idle_exit_s, busy_at = service.host.settings.idle_exit, time.monotonic()
+        while not service.leaving.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(service.leaving.wait(), _LOOK_EVERY_S)
+            if not home.database.exists():
+                break
+            with suppress(OSError):
+                await server.listen()
+            if foreground or service.is_busy:
+                busy_at = time.monotonic()
+            elif min(server.idle_s, time.monotonic() - busy_at) > idle_exit_s:
+                break
+    finally:
+        await server.close()
+        await service.close(for_good=not home.database.exists())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The daemon's wire: one connection a command, as JSON Lines. A request, then replies up to a last one."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from banyan.core.errors import BanyanError, ConsentNeeded, StoreError, UsageError
+from banyan.core.events import Event
+from banyan.store.home import Home
+
+PROTOCOL = 1
+MAX_LINE_BYTES = 1 << 30
+
+ErrorKind = Literal["usage", "consent", "store", "failure", "release", "token", "leaving"]
+
+
+class Address(Struct, frozen=True):
+    """Kept in the home, which only the user can read. The token is what admits a client."""
+
+    socket: str
+    token: str
+    pid: int
+
+
+class Request(Struct, frozen=True):
+    """This envelope, and the `describe` and `shutdown` commands, are the same in every release."""
+
+    protocol: int
+    version: str
+    token: str
+    command: Raw
+
+
+class Progress(Struct, frozen=True, tag="progress"):
+    text: str
+
+
+class Events(Struct, frozen=True, tag="events"):
+    events: list[Event]
+
+
+class Done(Struct, frozen=True, tag="done"):
+    value: Raw
+
+
+class Failed(Struct, frozen=True, tag="failed"):
+    kind: ErrorKind
+    message: str
+
+
+Reply = Progress | Events | Done | Failed
+
+ERRORS: dict[ErrorKind, type[BanyanError]] = {
+    "consent": ConsentNeeded,
+    "usage": UsageError,
+    "store": StoreError,
+    "failure": BanyanError,
+}
+
+
+def line(message: Request | Reply) -> bytes:
+    return msgspec.json.encode(message) + b"\n"
+
+
+def address_path(home: Home) -> Path:
+    return home.path / "daemon.json"
+
+
+def log_path(home: Home) -> Path:
+    return home.path / "daemon.log"
+
+
+def read_address(home: Home) -> Address | None:
+    try:
+        return msgspec.json.decode(address_path(home).read_bytes(), type=Address)
+    except (OSError, msgspec.DecodeError):
+        return None

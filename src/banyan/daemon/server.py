@@ -1,0 +1,149 @@
+"""Serving a runtime on a private Unix socket."""
+
+import asyncio
+import hmac
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from banyan.core import commands
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.version import VERSION
+from banyan.daemon import protocol
+from banyan.daemon.protocol import Address, Done, Events, Failed, Progress, Reply, Request
+from banyan.runtime.host import cancel_all
+from banyan.runtime.service import Service
+from banyan.store.home import write_private
+
+_LONGEST_SOCKET_PATH = 100
+# These end when their client goes. Any other command is carried out whole once it has been received.
+_ABANDONABLE = (commands.Watch, commands.Wait, commands.Start)
+_ANY_RELEASE = (b'"describe"', b'"shutdown"')
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, service: Service, *, embedded: bool = False) -> None:
+        self._service, self._home, self._embedded = service, service.host.home, embedded
+        self._token = secrets.token_hex(32)
+        self._listener: asyncio.Server | None = None
+        self._address: Address | None = None
+        self._clients: set[asyncio.Task[Any]] = set()
+        self._left_at = time.monotonic()
+
+    @property
+    def idle_s(self) -> float:
+        """How long it has had no client."""
+        return 0 if self._clients else time.monotonic() - self._left_at
+
+    async def listen(self) -> None:
+        """Start listening, or start again if a cleaner has removed the socket or its address."""
+        if (
+            self._address
+            and os.path.exists(self._address.socket)
+            and protocol.read_address(self._home) == self._address
+        ):
+            return
+        self._stop_listening()
+        path = self._home.path / "daemon.sock"
+        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+            path = Path(tempfile.mkdtemp(prefix="banyan-", dir="/tmp"), "daemon.sock")
+        path.unlink(missing_ok=True)
+        self._listener = await asyncio.start_unix_server(
+            self._serve, path, limit=protocol.MAX_LINE_BYTES, backlog=1024
+        )
+        path.chmod(0o600)
+        self._address = Address(str(path), self._token, os.getpid())
+        write_private(protocol.address_path(self._home), msgspec.json.encode(self._address))
+
+    async def close(self) -> None:
+        self._stop_listening()
+        protocol.address_path(self._home).unlink(missing_ok=True)
+        await cancel_all(list(self._clients))
+
+    def _stop_listening(self) -> None:
+        if self._listener and self._address:
+            self._listener.close()
+            path = Path(self._address.socket)
+            path.unlink(missing_ok=True)
+            if path.parent != self._home.path:
+                shutil.rmtree(path.parent, ignore_errors=True)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def send(reply: Reply) -> None:
+            if not writer.is_closing():
+                writer.write(protocol.line(reply))
+
+        task = asyncio.current_task()
+        assert task
+        self._clients.add(task)
+        try:
+            command = self._admit(await reader.readline())
+            send(command if isinstance(command, Failed) else await self._carry_out(command, reader, writer))
+        except asyncio.CancelledError:
+            send(Failed("leaving", "The daemon was shut down. Unfinished work goes on when it next starts."))
+        except BanyanError as error:
+            kind = next(kind for kind, each in protocol.ERRORS.items() if isinstance(error, each))
+            send(Failed(kind, str(error)))
+        except ConnectionError:
+            pass
+        except Exception as error:
+            _log.exception("A command failed")
+            send(Failed("failure", f"Banyan failed: {error!r}. See {protocol.log_path(self._home)}."))
+        finally:
+            writer.close()
+            self._clients.discard(task)
+            self._left_at = time.monotonic()
+
+    def _admit(self, line: bytes) -> commands.Command | Failed:
+        try:
+            request = msgspec.json.decode(line, type=Request)
+            if not hmac.compare_digest(request.token.encode(), self._token.encode()):
+                return Failed("token", "The daemon refused the token.")
+            name = msgspec.json.decode(request.command, type=dict[str, msgspec.Raw]).get("command", b"")
+            if (request.protocol, request.version) != (protocol.PROTOCOL, VERSION) and bytes(
+                name
+            ) not in _ANY_RELEASE:
+                return Failed("release", f"The daemon is Banyan {VERSION}, and this is {request.version}.")
+            command: commands.Command = msgspec.json.decode(request.command, type=commands.Command)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise UsageError(f"The daemon cannot read the request: {error}.") from None
+        if self._embedded and isinstance(command, commands.Shutdown):
+            raise UsageError(f"This home belongs to a Python program (pid {os.getpid()}), not to a daemon.")
+        return command
+
+    async def _carry_out(
+        self, command: commands.Command, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> Done:
+        async def hung_up() -> None:
+            with suppress(ConnectionError):
+                await reader.read(1)
+            if isinstance(command, _ABANDONABLE):
+                work.cancel()
+
+        work = asyncio.create_task(self._work(command, writer))
+        watching = asyncio.create_task(hung_up())
+        try:
+            return Done(msgspec.Raw(msgspec.json.encode(await work)))
+        finally:
+            watching.cancel()
+
+    async def _work(self, command: commands.Command, writer: asyncio.StreamWriter) -> object:
+        def notify(text: str) -> None:
+            if not writer.is_closing():
+                writer.write(protocol.line(Progress(text)))
+
+        if not isinstance(command, commands.Watch):
+            return await self._service.execute(command, notify)
+        async for events in self._service.watch(command):
+            writer.write(protocol.line(Events(events)))
+            await writer.drain()
+        return None

@@ -1,0 +1,44 @@
+"""Counting tokens without a tokenizer. Servers' own counts correct this as soon as they are known."""
+
+import re
+import string
+
+from banyan.core.messages import AssistantMessage, Message, ToolCall, ToolResult
+from banyan.models.provider import Request
+
+_PLAIN = (string.ascii_letters + " ").encode()
+_ASCII = bytes(range(128))
+_IMAGE_TOKENS = 1600
+_MESSAGE_TOKENS = 12
+_REQUEST_TOKENS = 40
+
+
+def text_tokens(text: str) -> int:
+    """Leans high: prose runs at four characters a token, but digits and punctuation at one or two."""
+    data = text.encode("utf-8", "replace")
+    rest = data.translate(None, _PLAIN)
+    wide = len(rest.translate(None, _ASCII))
+    return round((len(data) - len(rest)) / 4 + (len(rest) - wide) * 0.7 + wide / 2.5)
+
+
+def message_tokens(message: Message) -> int:
+    images = len(message.images) if isinstance(message, ToolResult) else 0
+    return sum(text_tokens(text) + _MESSAGE_TOKENS for text in _texts(message)) + images * _IMAGE_TOKENS
+
+
+def request_tokens(request: Request) -> int:
+    tool = f"{request.tool.description} {request.tool.parameters}" if request.tool else ""
+    return _REQUEST_TOKENS + text_tokens(request.system + tool) + sum(map(message_tokens, request.messages))
+
+
+def fewest_tokens(request: Request) -> int:
+    """A count that no tokenizer goes below. Rules and padding are left out, as they cost next to nothing."""
+    sent = [message for message in request.messages if not isinstance(message, AssistantMessage)]
+    text = request.system + "".join(message.text for message in sent)
+    return len(re.sub(r"[\W_]{2,}", " ", text)) // 9
+
+
+def _texts(message: Message) -> list[str]:
+    if isinstance(message, AssistantMessage):
+        return [part.arguments if isinstance(part, ToolCall) else part.text for part in message.parts]
+    return [message.text]

@@ -1,0 +1,44 @@
+"""A provider, with what we have learned of it and the queue for it."""
+
+import asyncio
+import random
+import time
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from banyan.models.provider import Provider
+
+
+class Model:
+    def __init__(self, name: str, provider: Provider, *, may_truncate: bool = False) -> None:
+        self.name = name
+        """As the user wrote it."""
+        self.provider = provider
+        self.info = provider.info
+        self.may_truncate = may_truncate
+        """Servers such as Ollama drop input that does not fit, and still answer."""
+        self.window = self.info.context_window
+        """Shrinks when the server shows that it holds less than it was said to."""
+        self.token_ratio = 1.0
+        """The server's count over our estimate, for text that it has not counted yet."""
+        self.slots: AbstractAsyncContextManager[object] = (
+            asyncio.Semaphore(self.info.max_concurrency) if self.info.max_concurrency else nullcontext()
+        )
+        self._held_until = 0.0
+
+    @property
+    def max_output_tokens(self) -> int:
+        shrunk = self.window < self.info.context_window
+        return min(self.info.max_output_tokens, self.window // 4) if shrunk else self.info.max_output_tokens
+
+    def learn_ratio(self, counted: int, estimated: int) -> None:
+        # In a short prompt the chat template outweighs the text.
+        if estimated >= 300:
+            self.token_ratio = min(3.0, max(1.0, counted / estimated, self.token_ratio * 0.95))
+
+    def hold(self, seconds: float) -> None:
+        """A rate limit binds every caller, not only the one that met it."""
+        self._held_until = max(self._held_until, time.monotonic() + seconds)
+
+    async def wait_out_hold(self) -> None:
+        while (left := self._held_until - time.monotonic()) > 0:
+            await asyncio.sleep(left + random.uniform(0, min(left / 4, 5)))

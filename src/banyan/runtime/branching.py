@@ -1,0 +1,157 @@
+"""Forking a session, and rewinding one."""
+
+import asyncio
+import shutil
+from itertools import chain
+
+from msgspec.structs import replace
+
+from banyan.core import events as ev
+from banyan.core.errors import UsageError
+from banyan.core.views import Branched
+from banyan.kernel.snapshots import Snapshot, copy_snapshot, find_snapshot
+from banyan.runtime import context, names, settling
+from banyan.runtime.checkpointing import last_cell, store_of
+from banyan.runtime.inbox import tell
+from banyan.runtime.repl import BranchCells
+from banyan.runtime.scheduler import Scheduler
+from banyan.runtime.tree import Session
+from banyan.store.checkpoints import CheckpointError
+
+# The conversation. Spending, children, jobs and schedules stay with the original.
+_COPIED: tuple[type[ev.Event], ...] = (
+    ev.PromptFixed,
+    ev.MessageQueued,
+    ev.Delivered,
+    ev.Replied,
+    ev.CellStarted,
+    ev.CellEnded,
+    ev.Submitted,
+    ev.Compacted,
+    ev.Stripped,
+    ev.GoalChanged,
+    ev.Settled,
+)
+
+
+async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str | None) -> Branched:
+    """A new root with the source's conversation and variables as they were just after event `at`."""
+    host, log, fork_id = source.host, source.host.log, names.new_id()
+    at = _checked_event(source, at) if at is not None else log.last_id(source.tree.id)
+    names.choose(host.tables, None, name, "")
+    await source.repl.save()
+    snapshot, notes = _snapshot_at(source, at)
+    try:
+        if snapshot:
+            await asyncio.to_thread(copy_snapshot, snapshot, host.home.session_folder(fork_id, fork_id))
+        await asyncio.to_thread(context.copy, source.inputs_folder, host.home.inputs_folder(fork_id, fork_id))
+        events = _conversation(source, at)
+        kept = {event.id for event in events}
+        with log.transaction():
+            chosen = names.choose(host.tables, None, name, f"fork {source.row.name}")
+            callables = source.tree.root.started.callables
+            first = replace(
+                source.started, name=chosen, parent=None, settings=source.settings, callables=callables
+            )
+            for event in (first, *events):
+                cause = event.cause if event.cause in kept else None
+                log.insert(fork_id, replace(event, session=fork_id, cause=cause))
+    except BaseException:
+        shutil.rmtree(host.home.tree_folder(fork_id), ignore_errors=True)
+        raise
+    scheduler.callables[fork_id] = source.tree.callables
+    copy = scheduler.tree(fork_id).root
+    copy.tree.environment = source.tree.environment
+    with log.transaction():
+        if copy.row.is_open:
+            settling.settle(copy, "interrupted", "It was forked in the middle of its work.")
+        copy.record(ev.Notice(f"Forked from {source.id} at event {at}."))
+        if host.tables.children(source.id):
+            tell(
+                copy,
+                "[Forked] This session is now a copy. Earlier children and jobs stayed with the original.",
+            )
+    return Branched(fork_id, tuple(notes))
+
+
+def _conversation(source: Session, at: int) -> list[ev.Event]:
+    events = list(source.host.log.branch(source.id, *_COPIED, upto=at))[::-1]
+    read = {item.message for event in events if isinstance(event, ev.Delivered) for item in event.items}
+    return [event for event in events if not isinstance(event, ev.MessageQueued) or event.id in read]
+
+
+async def rewind(session: Session, to: int, *, files: bool) -> Branched:
+    """Return the session to just after event `to`. What came later is kept, as another branch."""
+    log = session.host.log
+    to = _checked_event(session, to)
+    if session.tree.root.row.is_open:
+        raise UsageError(
+            f"The tree is running. Wait for it, or stop it with `banyan stop {session.tree.id}`."
+        )
+    session.tree.root.halting += 1
+    try:
+        await session.repl.unload()
+        if session.repl.is_live:
+            raise UsageError(
+                "The variables could not be saved, so a rewind could not be undone. Is the disk full?"
+            )
+        _, notes = _snapshot_at(session, to)
+        notes += await _restore_files(session, to) if files else []
+        on_branch = BranchCells(log, session.id, to)
+        children = (row for row in session.host.tables.subtree(session.id) if row.parent == session.id)
+        hidden = tuple(
+            row.id for row in children if session.tree.session(row.id).started.cause not in on_branch
+        )
+        undo = log.last_id(session.tree.id)
+        session.record(ev.Rewound(to, hidden))
+    finally:
+        session.tree.root.halting -= 1
+    return Branched(session.id, tuple(notes), undo)
+
+
+def _checked_event(session: Session, event: int) -> int:
+    last = session.host.log.last_id(session.tree.id)
+    if not session.started.id <= event <= last:
+        raise UsageError(f"There is no event {event} here. `banyan log {session.id}` numbers them.")
+    # Before its first delivery a session has no briefing, which a later message would then lack.
+    first = min((each.id for each in session.host.log.newest(session.id, ev.Delivered)), default=0)
+    return max(event, first)
+
+
+def _snapshot_at(session: Session, event: int) -> tuple[Snapshot | None, list[str]]:
+    snapshot = find_snapshot(session.repl.folder, BranchCells(session.host.log, session.id, event))
+    cell = last_cell(session, event)
+    if not cell or (snapshot and snapshot.cell == cell):
+        return snapshot, []
+    if snapshot:
+        return snapshot, [
+            f"The nearest snapshot is older: variables are as after the cell at event {snapshot.cell}."
+        ]
+    return None, ["No snapshot is that old, so the session starts without its variables."]
+
+
+async def _restore_files(session: Session, to: int) -> list[str]:
+    target, is_exact = _checkpoint_at(session, to)
+    if not target:
+        return ["No checkpoint of the files is that old, so they were left as they are."]
+    store = store_of(session)
+    try:
+        saved = await store.save_before_restoring(target.files)
+        session.record(ev.Checkpointed(saved, last_cell(session)))
+        await store.restore(saved, target.files)
+    except CheckpointError as error:
+        raise UsageError(
+            f"The files cannot be restored: {error}. Nothing was rewound; try --no-files."
+        ) from None
+    return (
+        [] if is_exact else [f"The nearest checkpoint is older: files are as they were at event {target.id}."]
+    )
+
+
+def _checkpoint_at(session: Session, event: int) -> tuple[ev.Checkpointed | None, bool]:
+    """The checkpoint that has seen the same cells as `event` has, else the last one before."""
+    log, cell = session.host.log, last_cell(session, event)
+    before = log.latest(session.id, ev.Checkpointed, event)
+    after = reversed(list(log.newest(session.id, ev.Checkpointed, after=event)))
+    exact = next((each for each in chain([before], after) if each and each.after_cell == cell), None)
+    return exact or before, exact is not None

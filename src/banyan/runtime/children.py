@@ -1,0 +1,195 @@
+"""Starting children, taking their results, and ending them."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from banyan.agent.profile import Profile
+from banyan.agent.prompts import render
+from banyan.core import events as ev
+from banyan.core.commands import Input
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.settings import Settings, Thinking
+from banyan.core.text import as_text, listing, shorten
+from banyan.models import catalog
+from banyan.runtime import briefing, calls, context, names, settling, worktrees
+from banyan.runtime.models import is_embedded, with_model
+from banyan.runtime.tree import Session
+from banyan.store.tables import SessionRow
+
+
+def delegated_settings(session: Session, model: str | None) -> Settings:
+    """The session's settings for the model that it delegates to."""
+    settings = with_model(session.settings, model or session.settings.child_model)
+    env = session.tree.environment.variables
+    if model and is_embedded(settings) and catalog.pending_download(model, env):
+        raise UsageError(f"The model {model!r} is not downloaded, and only the user can start that.")
+    return settings
+
+
+async def run_request(
+    parent: Session,
+    task: str,
+    name: str | None = None,
+    model: str | None = None,
+    thinking: Thinking | None = None,
+    paths: tuple[str, ...] = (),
+    data: Any = None,
+    max_tokens: Annotated[int, Meta(ge=0)] | None = None,
+    max_cost: Annotated[float, Meta(ge=0)] | None = None,
+    cwd: str | None = None,
+    worktree: bool = False,
+) -> Any:
+    tree, host, child_id, cause = parent.tree, parent.host, names.new_id(), parent.cell
+    folder = Path(cwd) if cwd else parent.cwd
+    if not task.strip():
+        raise UsageError("A child needs a task.")
+    if not folder.is_dir():
+        raise UsageError(f"The folder {folder} does not exist.")
+    _admit(parent, name, task)
+    settings = replace(
+        delegated_settings(parent, model),
+        **dict.fromkeys(("max_time", "max_steps", "max_turns")),
+        thinking=thinking or parent.settings.thinking,
+        max_tokens=max_tokens,
+        max_cost=max_cost,
+        autonomous=False,
+        goal=False,
+        gate=(),
+    )
+    profile = Profile.of(settings, await calls.model_for(parent, settings))
+    described = []
+    if paths or data is not None:
+        inputs = [Input(path, os.path.relpath(path, folder)) for path in paths]
+        inputs_folder = host.home.inputs_folder(tree.id, child_id)
+        described = [
+            await asyncio.to_thread(context.prepare, inputs_folder, inputs, data, profile.preview_chars)
+        ]
+    branch = None
+    if worktree:
+        folder, branch = await worktrees.add(parent, child_id, folder)
+    paragraphs = briefing.brief(folder, tree.environment.variables, settings, profile, lambda warning: None)
+    if tree.callables.tools:
+        paragraphs.append(tree.callables.brief())
+
+    def record() -> None:
+        chosen = _admit(parent, name, task)
+        role = render("child", name=chosen, parent=parent.row.name)
+        started = ev.SessionStarted(chosen, parent.id, str(folder), settings, branch=branch, cause=cause)
+        started = tree.record(child_id, started)
+        text = "\n\n".join([*paragraphs, *([] if profile.small else [role]), *described])
+        if text:
+            tree.record(child_id, ev.MessageQueued(text, "briefing", "note", cause=started.id))
+        tree.record(child_id, ev.MessageQueued(task, "parent", cause=started.id))
+
+    await host.commit(record)
+    return _facts(parent, host.tables.session(child_id))
+
+
+def _admit(parent: Session, name: str | None, task: str) -> str:
+    """Check the tree's limits on nesting and size, and return the child's name."""
+    limits = parent.tree.root.settings
+    if parent.row.depth >= limits.max_depth:
+        raise UsageError(
+            f"No child can start at this depth (max-depth is {limits.max_depth}). Do it yourself, or use llm."
+        )
+    if parent.tree.size >= limits.max_agents:
+        raise UsageError(
+            f"The tree has its limit of {limits.max_agents} agents (max-agents). Message one that exists, or use llm."
+        )
+    return names.choose(parent.host.tables, parent.id, name, task)
+
+
+async def result_request(parent: Session, child: str, timeout_s: float | None = None) -> Any:
+    session = parent.tree.session(find(parent, child).id)
+    try:
+        async with asyncio.timeout(timeout_s):
+            while session.row.is_open:
+                session.settled.clear()
+                await session.settled.wait()
+    except TimeoutError:
+        raise TimeoutError(f"The child {session.row.name} is still working after {timeout_s:g} s.") from None
+    settled = next(parent.host.log.newest(session.id, ev.Settled))
+    parent.taken.add(settled.id)
+    if settled.status == "done":
+        return settled.answer
+    partial = f"\nIt had: {shorten(as_text(settled.answer), 2000)}" if settled.answer else ""
+    raise BanyanError(
+        f"The child {session.row.name} {settling.HEADINGS[settled.status]}: {settled.reason}{partial}"
+    )
+
+
+async def cancel_request(parent: Session, child: str) -> None:
+    session = parent.tree.session(find(parent, child).id)
+    was_open = session.row.is_open
+    await asyncio.shield(settling.halt(session, "interrupted", "Its parent cancelled it.", wake_parent=False))
+    if was_open:
+        parent.taken.add(next(parent.host.log.newest(session.id, ev.Settled)).id)
+
+
+async def delete_request(parent: Session, child: str) -> Any:
+    row = find(parent, child)
+    if not row.dismissed:
+        await cancel_request(parent, row.id)
+        await parent.host.commit(lambda: _dismiss(parent, row))
+        for member in parent.host.tables.subtree(row.id):
+            session = parent.tree.session(member.id)
+            await session.repl.discard()
+            for folder in (session.repl.folder, session.inputs_folder):
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    return _facts(parent, parent.host.tables.session(row.id))
+
+
+def _dismiss(parent: Session, row: SessionRow) -> None:
+    for member in parent.host.tables.subtree(row.id):
+        if not member.dismissed:
+            parent.tree.record(member.id, ev.Dismissed(cause=parent.cell))
+
+
+async def list_request(parent: Session) -> Any:
+    return [_facts(parent, row) for row in parent.host.tables.children(parent.id)]
+
+
+async def describe_request(parent: Session, child: str) -> Any:
+    return _facts(parent, find(parent, child))
+
+
+async def find_models_request(session: Session, query: str = "", limit: int = 8) -> Any:
+    settings = session.tree.root.settings
+    named = dict.fromkeys(filter(None, (settings.model, settings.child_model, settings.fallback_model)))
+    known = await asyncio.to_thread(catalog.known_models, session.tree.environment.variables)
+    models = {name: {"provider": "configured", "id": name, "name": name, "selector": name} for name in named}
+    models |= {model["selector"]: model for model in known}
+    words = query.lower().split()
+    return [
+        each for each in models.values() if all(word in str(list(each.values())).lower() for word in words)
+    ][:limit]
+
+
+def find(parent: Session, key: str) -> SessionRow:
+    """The child with this name or id. A deleted one is still found, so deleting twice is harmless."""
+    tables = parent.host.tables
+    if tables.exists(key) and (row := tables.session(key)).parent == parent.id:
+        return row
+    if rows := tables.children(parent.id, key) or [
+        row for row in tables.subtree(parent.id) if row.parent == parent.id and row.name == key
+    ]:
+        return rows[-1]
+    known = listing(row.name for row in tables.children(parent.id)) or "none"
+    raise UsageError(f"This session has no child {key!r}. Its children: {known}.")
+
+
+def _facts(parent: Session, row: SessionRow) -> dict[str, str]:
+    return {
+        "id": row.id,
+        "name": row.name,
+        "model": row.model,
+        "session_dir": str(parent.host.home.session_folder(row.tree, row.id)),
+        "status": "running" if row.is_open else "completed" if row.status == "done" else "error",
+        "branch": parent.tree.session(row.id).started.branch or "",
+    }

@@ -1,0 +1,91 @@
+"""Checking that the store, a kernel and the model can be used, without spending anything."""
+
+import asyncio
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from banyan.core.commands import Examine
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.units import format_bytes
+from banyan.core.usage import Tokens
+from banyan.core.views import Finding
+from banyan.kernel.spec import KernelSpec
+from banyan.models import catalog
+from banyan.runtime import intake
+from banyan.runtime.environment import Environment
+from banyan.runtime.models import Models, is_embedded
+from banyan.runtime.scheduler import Scheduler
+from banyan.store.schema import MIGRATIONS
+
+
+async def examine(scheduler: Scheduler, command: Examine) -> list[Finding]:
+    host, origin = scheduler.host, command.origin
+    settings = intake.settings_for(scheduler, origin, command.options)
+
+    async def store() -> str:
+        if problem := host.problem or await host.log.damage():
+            raise BanyanError(f"{host.home.database}: {problem}")
+        size, free = host.home.database.stat().st_size, shutil.disk_usage(host.home.path).free
+        return (
+            f"{host.home.database}, format {len(MIGRATIONS)}, {format_bytes(size)}; {format_bytes(free)} free"
+        )
+
+    async def kernel() -> str:
+        folder = host.home.scratch / "doctor"
+        env = Environment(origin.env).for_kernel(())
+        spec = KernelSpec(Path(origin.cwd), env, folder, folder / "packages", settings.python)
+        started = await host.kernels.start(spec, on_request=_refuse, on_output=lambda text: None)
+        try:
+            outcome = await started.run(
+                "import sys; print(sys.version.split()[0])", cell=1, timeout_s=30, max_chars=2000
+            )
+        finally:
+            await started.close()
+        if outcome.status != "ok":
+            raise BanyanError(outcome.output)
+        return f"a cell ran on Python {outcome.output.strip()}"
+
+    async def model() -> str:
+        if is_embedded(settings):
+            return (
+                catalog.pending_download(settings.model or "", origin.env)
+                or f"{settings.model} is downloaded"
+            )
+        models = Models(host)
+        try:
+            opened = await models.open(settings, origin.env, lambda line: None)
+        finally:
+            await models.aclose()
+        await _check_reachable(settings.base_url)
+        price = "unknown" if opened.provider.cost_usd(Tokens(input=1)) is None else "known"
+        return f"{opened.info.selector}, window {opened.window:,}, price {price}; no paid call was made"
+
+    async def sandbox() -> str:
+        return "none: cells run with your own rights, without your keys in their environment"
+
+    checks: list[Callable[[], Awaitable[str]]] = [store, kernel, model, sandbox]
+    findings = []
+    for check in checks:
+        try:
+            findings.append(Finding(check.__name__, True, await check()))
+        except BanyanError as error:
+            findings.append(Finding(check.__name__, False, str(error)))
+    return findings
+
+
+async def _check_reachable(base_url: str | None) -> None:
+    if base_url:
+        address = urlsplit(base_url)
+        port = address.port or (443 if address.scheme == "https" else 80)
+        try:
+            _, writer = await asyncio.wait_for(asyncio.open_connection(address.hostname, port), 5)
+        except OSError as error:
+            raise BanyanError(f"Nothing answers at {base_url}: {error}") from None
+        writer.close()
+
+
+async def _refuse(name: str, payload: dict[str, Any]) -> None:
+    raise UsageError("This kernel belongs to no session.")

@@ -1,0 +1,168 @@
+"""Driving one session: steps while it has a turn or mail, then its next move. It only connects features."""
+
+import asyncio
+import logging
+from functools import partial
+
+from banyan.agent.loop import Agent
+from banyan.agent.profile import Profile
+from banyan.agent.replies import Cell
+from banyan.core import events as ev
+from banyan.core.errors import BanyanError, LimitReached
+from banyan.core.text import listing
+from banyan.core.units import format_bytes
+from banyan.kernel.kernel import Outcome
+from banyan.models.gateway import Answer, Call
+from banyan.models.pacing import Model
+from banyan.runtime import autonomy, calls, gates, goals, inbox, limits, messaging, settling, worktrees
+from banyan.runtime.checkpointing import Checkpointer
+from banyan.runtime.tree import Deferred, Session
+
+_log = logging.getLogger(__name__)
+
+
+async def drive(session: Session) -> None:
+    """Return when the session has settled, is being halted, or has to wait for something."""
+    try:
+        await _Driver(session).run()
+    except LimitReached as limit:
+        await session.host.commit(partial(_note_spent_goal, session, limit))
+        stop_at_limit(session, limit)
+    except BanyanError as error:
+        settling.halt(session, "failed", str(error))
+    except Exception as error:
+        _log.exception("Session %s failed", session.id)
+        settling.halt(session, "failed", f"Banyan failed: {error!r}")
+
+
+def stop_at_limit(session: Session, limit: LimitReached) -> None:
+    if limit.owner != session.id:
+        session.tree.session(limit.owner).cut_short = str(limit)
+    if failure := gates.still_failing(session):
+        settling.halt(session, "gate", f"The gate {failure.gate} still fails. {limit}")
+    else:
+        settling.halt(session, "limit", str(limit))
+
+
+def _note_spent_goal(session: Session, limit: LimitReached) -> None:
+    goal_binds = limit.limit == "tokens" and session.account.limit.tokens != session.settings.max_tokens
+    if limit.owner == session.id and goal_binds:
+        goals.set_status(session, "budget_limited", session.transcript.last_event)
+
+
+class _Driver:
+    def __init__(self, session: Session) -> None:
+        self._session, self._tables = session, session.host.tables
+        self._files = Checkpointer(session)
+
+    async def run(self) -> None:
+        session = self._session
+        if session.transcript.unanswered:
+            await session.host.commit(lambda: settling.close_calls(session))
+        try:
+            while session.row.is_open:
+                session.stirred.clear()
+                if session.transcript.in_turn or self._tables.has_mail(session.id):
+                    await self._turn()
+                elif self._tables.is_waiting(session.id) or not await self._move_on():
+                    return
+        finally:
+            self._files.abandon()
+
+    async def _turn(self) -> None:
+        session, agent = self._session, Agent(self._session, self)
+        self._files.begin()
+        while True:
+            try:
+                model = await calls.model_for(session)
+                await agent.step(model)
+            except Deferred:
+                continue
+            if not session.transcript.in_turn:
+                break
+        if session.parent is None:
+            session.host.spawn(session.repl.save())
+        await self._files.end_turn()
+
+    async def _move_on(self) -> bool:
+        """Settle or go on. Returns False to sleep."""
+        session = self._session
+        await session.tree.unpaused.wait()
+        move = await autonomy.next_move(session)
+        if isinstance(move, autonomy.Ending) and session.started.branch:
+            await worktrees.commit(session)
+
+        def record() -> None:
+            if self._tables.has_mail(session.id) or self._tables.is_waiting(session.id):
+                return
+            if isinstance(move, autonomy.Ending):
+                settling.settle(session, move.status, move.reason)
+            elif move:
+                session.record(move)
+
+        if move:
+            await session.host.commit(record)
+        return move is not None
+
+    async def read_inbox(self, model: Model, profile: Profile) -> None:
+        session, news = self._session, ""
+        if not session.repl.is_live and session.host.log.latest(session.id, ev.CellStarted):
+            _, news = await session.repl.ready()
+
+        def record() -> None:
+            if news:
+                inbox.tell(session, news, session.transcript.last_event)
+            limits.warn(session, model)
+            inbox.deliver(session, profile)
+
+        await session.host.commit(record)
+
+    async def call(self, model: Model, call: Call) -> Answer:
+        return await calls.call(self._session, model, call)
+
+    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int) -> None:
+        session = self._session
+        kernel, news = await session.repl.ready()
+        await self._files.before_cell()
+        started = await session.persist(ev.CellStarted(call_id, cell.code, cause=cause))
+        session.work += messaging.does_work(cell.code)
+        timeout_s = cell.timeout_s or session.settings.cell_timeout
+        running = asyncio.ensure_future(
+            kernel.run(cell.code, cell=started.id, timeout_s=timeout_s, max_chars=profile.output_chars)
+        )
+        try:
+            await asyncio.wait([running])
+        finally:
+            if not running.done():
+                kernel.interrupt()
+            outcome = await running
+            await session.host.commit(lambda: self._end_cell(started, outcome, news))
+            session.taken.clear()
+
+    def _end_cell(self, started: ev.CellStarted, outcome: Outcome, news: str) -> None:
+        session = self._session
+        output = f"{news}\n{outcome.output}" if news else outcome.output
+        ended = session.record(
+            ev.CellEnded(
+                started.call_id, outcome.status, output, outcome.images, outcome.duration_s, cause=started.id
+            )
+        )
+        if outcome.status in ("ok", "error"):
+            inbox.withdraw_taken(session, ended.id)
+
+    async def live_state(self) -> str:
+        session = self._session
+        variables = await session.repl.variables()
+        children = sorted(self._tables.children(session.id), key=lambda row: not row.is_open)
+        parts = {
+            "Variables": (
+                f"{each.name} ({each.type}, {format_bytes(each.size_bytes)})" for each in variables
+            ),
+            "Children": (f"{row.name} ({'running' if row.is_open else row.status})" for row in children),
+            "Running jobs": (f"{job.id} ({job.command[:60]})" for job in self._tables.jobs(session.id)),
+            "Active goal": [session.goal.objective] if session.goal and goals.is_active(session) else [],
+        }
+        return (
+            "\n".join(f"{title}: {text}" for title, items in parts.items() if (text := listing(items, 60)))
+            or "None."
+        )

@@ -1,0 +1,75 @@
+"""A tree's environment variables: which are secret, and where they are kept."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from banyan.core.events import BaseEvent
+from banyan.models.catalog import KEY_VARIABLES
+from banyan.store.home import write_private
+
+E = TypeVar("E", bound=BaseEvent)
+
+_SECRET_NAME = re.compile(
+    r"(^|_)((API|ACCESS|PRIVATE)?_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_ID)?$|SECRET_"
+)
+_REDACTED = b"[redacted]"
+
+
+def is_secret(name: str) -> bool:
+    return name in KEY_VARIABLES or bool(_SECRET_NAME.search(name.upper()))
+
+
+class Environment:
+    """The variables of the client that started a tree."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.variables = dict(variables)
+        # A password such as "postgres" is also an ordinary word, and hiding every use would garble output.
+        self._secrets = sorted(
+            (
+                msgspec.json.encode(value)[1:-1]
+                for name, raw in variables.items()
+                if len(value := raw.strip()) >= 8 and is_secret(name) and not value.startswith("/")
+                if name in KEY_VARIABLES or (len(value) >= 12 and not value.isalpha() and not value.isdigit())
+            ),
+            key=len,
+            reverse=True,
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Environment | None":
+        try:
+            return cls(json.loads(path.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def save(self, path: Path) -> None:
+        write_private(path, json.dumps(self.variables).encode())
+
+    def with_keys_of(self, other: Mapping[str, str]) -> "Environment":
+        return Environment(self.variables | {name: other[name] for name in other if is_secret(name)})
+
+    def for_kernel(self, passed: Iterable[str]) -> dict[str, str]:
+        """Without secrets, under whatever name, except those that the user chose to pass."""
+        keys = [value for name, value in self.variables.items() if name in KEY_VARIABLES and len(value) >= 8]
+        return {
+            name: value
+            for name, value in self.variables.items()
+            if name in passed or not (is_secret(name) or any(key in value for key in keys))
+        }
+
+    def redact(self, event: E) -> E:
+        if not self._secrets:
+            return event
+        encoded = cleaned = msgspec.json.encode(event)
+        for secret in self._secrets:
+            cleaned = cleaned.replace(secret, _REDACTED)
+        try:
+            return event if cleaned == encoded else msgspec.json.decode(cleaned, type=type(event))
+        except ValueError:  # The "secret" is a word of the format itself.
+            return event

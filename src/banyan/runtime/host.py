@@ -1,0 +1,80 @@
+"""What all the trees of one home share: the store, the kernels, and the ownership of background work."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from banyan.core.errors import StoreError
+from banyan.core.settings import HostSettings
+from banyan.kernel.pool import Kernels
+from banyan.models.provider import ModelSpec, Provider
+from banyan.runtime.feed import Feed
+from banyan.store.home import Home
+from banyan.store.log import Log
+from banyan.store.tables import Tables
+
+T = TypeVar("T")
+OnRequest = Callable[[str, str, str, dict[str, Any]], Awaitable[Any]]
+"""Answers a kernel's request, given its tree, its session, and the request's name and payload."""
+
+_STORE_RETRY_S = 0.5
+_log = logging.getLogger(__name__)
+
+
+class Host:
+    def __init__(self, home: Home, settings: HostSettings, on_request: OnRequest) -> None:
+        self.home = home
+        self.settings = settings
+        self.on_request = on_request
+        self.log = Log(home.database)
+        self.tables = Tables(self.log)
+        self.feed = Feed(self.log, self.tables)
+        self.kernels = Kernels(home.scratch)
+        self.embedded: dict[ModelSpec, asyncio.Task[Provider]] = {}
+        """Each embedded model takes gigabytes, so trees share it."""
+        self.problem: str | None = None
+        """Why all work is paused, if it is."""
+        self.closing = False
+        self.tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run `work` in the background. It is cancelled when the runtime closes, and a failure is logged."""
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def commit(self, write: Callable[[], T]) -> T:
+        """Run `write` in a transaction. While the disk is full, wait and run it again."""
+        while True:
+            try:
+                with self.log.transaction():
+                    result = write()
+            except StoreError as error:
+                if self.closing:
+                    raise
+                self._report(f"Paused: {error} Free some disk space and the work goes on by itself.")
+                await asyncio.sleep(_STORE_RETRY_S)
+            else:
+                self._report(None)
+                return result
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            self.problem = problem
+            self.feed.announce_everywhere(problem or "The store can be written again.")
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _log.error("Background work failed", exc_info=error)
+
+
+async def cancel_all(tasks: "list[asyncio.Task[Any]]") -> None:
+    """Cancel these, and wait until they have cleaned up."""
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)

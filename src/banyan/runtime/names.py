@@ -1,0 +1,31 @@
+"""Ids and names of sessions."""
+
+import re
+import secrets
+from itertools import count
+
+from banyan.core.errors import UsageError
+from banyan.store.tables import Tables
+
+_MOST_NAME_CHARS = 100
+
+
+def new_id() -> str:
+    """Starts with a letter, so that no tool mistakes an id for a number."""
+    return secrets.choice("abcdef") + secrets.token_hex(6)[1:]
+
+
+def choose(tables: Tables, parent: str | None, wanted: str | None, task: str) -> str:
+    """`wanted` if it is free among the siblings, or for None a free name made from the task."""
+    if wanted is None:
+        stem = "-".join(re.findall(r"\w+", task[:200].lower())[:4])[:40] or "session"
+        taken = tables.names_like(parent, stem)
+        return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)
+    if not wanted.strip() or not wanted.isprintable() or len(wanted) > _MOST_NAME_CHARS:
+        raise UsageError(f"A name must be one line of 1 to {_MOST_NAME_CHARS} printable characters.")
+    if tables.children(parent, wanted):
+        advice = "Message it" if parent else "Go on with it by --session"
+        raise UsageError(
+            f"A {'child' if parent else 'session'} named {wanted!r} exists. {advice}, or pick another name."
+        )
+    return wanted

@@ -1,0 +1,78 @@
+"""Answers to a client's questions about sessions, read from the store without loading any of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, astuple
+
+from banyan.core.events import Settled
+from banyan.core.usage import Usage
+from banyan.core.views import Result, SessionDetail, SessionView, UsageReport, UsageRow
+from banyan.runtime import goals, settling
+from banyan.runtime.scheduler import Scheduler
+from banyan.runtime.tree import Session
+from banyan.store.tables import SessionRow, Tables
+
+
+def sessions(scheduler: Scheduler, rows: Sequence[SessionRow], tree: str | None = None) -> list[SessionView]:
+    tables = scheduler.host.tables
+    queued = tables.inbox_sizes()
+    usage: defaultdict[str, Usage] = defaultdict(Usage)
+    for line in tables.ledger(tree):
+        usage[line.session] += line.usage
+
+    def view(row: SessionRow) -> SessionView:
+        loaded = scheduler.trees[row.tree].sessions.get(row.id) if row.tree in scheduler.trees else None
+        shared = {
+            name: value for name, value in row._asdict().items() if name in SessionView.__struct_fields__
+        }
+        if row.is_open and scheduler.host.problem:
+            shared |= {"status": "paused", "reason": scheduler.host.problem}
+        return SessionView(
+            **shared,
+            state="running" if row.is_open else "idle" if loaded and loaded.repl.is_live else "inactive",
+            usage=usage[row.id],
+            queued=queued.get(row.id, 0),
+        )
+
+    return [view(row) for row in rows]
+
+
+def detail(scheduler: Scheduler, session: Session) -> SessionDetail:
+    tables, outcome = session.host.tables, result(session)
+    own, *children = sessions(scheduler, [session.row, *tables.children(session.id)], session.tree.id)
+    return SessionDetail(
+        **asdict(own),
+        answer=outcome.answer,
+        total_usage=outcome.usage,
+        children=tuple(children),
+        jobs=tuple(f"{job.id}: {job.command}" for job in tables.jobs(session.id)),
+        goal=goals.describe(session),
+        branch=session.started.branch,
+        last_event=session.host.log.last_id(session.tree.id),
+    )
+
+
+def result(session: Session) -> Result:
+    """How the session last settled. For one that is paused, what it has so far."""
+    row = session.row
+    report = spending(session.host.tables, row)
+    usage = Usage(*astuple(report)[: len(Usage.__struct_fields__)])
+    settled = session.host.log.latest(session.id, Settled)
+    if settled and not row.is_open:
+        return Result(row.id, settled.status, settled.answer, usage, settled.reason)
+    answer = settling.answer_so_far(session, or_output=True)
+    if row.is_open:
+        return Result(row.id, "paused", answer, usage, session.tree.root.row.reason)
+    return Result(row.id, "interrupted", answer, usage, "It was rewound into the middle of its work.")
+
+
+def spending(tables: Tables, session: SessionRow) -> UsageReport:
+    """Of the session and its descendants, by session and purpose."""
+    members = {row.id: (order, row.name) for order, row in enumerate(tables.subtree(session.id))}
+    lines = [line for line in tables.ledger(session.tree) if line.session in members]
+    rows = tuple(
+        UsageRow(line.session, members[line.session][1], line.purpose, line.calls, line.usage, line.estimated)
+        for line in sorted(lines, key=lambda line: (members[line.session], line.purpose != "turn"))
+    )
+    return UsageReport(**asdict(sum((row.usage for row in rows), Usage())), rows=rows)

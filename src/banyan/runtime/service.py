@@ -1,0 +1,250 @@
+"""A running runtime: it owns a home, and carries out clients' commands. The daemon and `Runtime` both host one."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
+from typing import Any, assert_never
+
+from banyan.core import commands as c
+from banyan.core import events as ev
+from banyan.core.errors import UsageError
+from banyan.core.version import VERSION
+from banyan.core.views import HostStatus, ScheduleView
+from banyan.runtime import (
+    branching,
+    clock,
+    config,
+    doctor,
+    intake,
+    jobs,
+    names,
+    reports,
+    schedules,
+    settling,
+    transfer,
+    upkeep,
+)
+from banyan.runtime.host import cancel_all
+from banyan.runtime.models import close_providers
+from banyan.runtime.scheduler import Scheduler
+from banyan.runtime.tools import Callables
+from banyan.runtime.tree import Session
+from banyan.store import search
+from banyan.store.home import Home
+
+SessionCommand = c.Send | c.Wait | c.Stop | c.Rename | c.Delete | c.Show | c.Fork | c.Rewind | c.AddSchedule
+
+
+class Service:
+    def __init__(self, home: Home, lock: int, options: Mapping[str, Any]) -> None:
+        """`lock` is the home's, and is released on close."""
+        self._lock = lock
+        try:
+            self._scheduler = Scheduler(home, config.host_settings(home, os.environ, options))
+        except BaseException:
+            os.close(lock)
+            raise
+        self.host = self._scheduler.host
+        self.leaving = asyncio.Event()
+        """Set when a client has asked the host to shut down."""
+
+    async def open(self) -> None:
+        scheduler = self._scheduler
+        await scheduler.recover()
+        for work in (
+            clock.keep_time(scheduler),
+            upkeep.keep_store(scheduler),
+            upkeep.Unloader(scheduler).run(),
+        ):
+            self.host.spawn(work)
+
+    async def close(self, *, for_good: bool = False) -> None:
+        """Suspend unfinished work, which the next start resumes. With `for_good` there is no next start."""
+        host, trees = self.host, list(self._scheduler.trees.values())
+        sessions = [session for tree in trees for session in tree.sessions.values()]
+        host.closing = True
+        try:
+            if halts := [halt for tree in trees for halt in tree.halts]:
+                await asyncio.wait(halts, timeout=10)
+            await cancel_all([task for each in sessions for task in (each.driver, *each.requests) if task])
+            for tree in trees:
+                is_over = for_good or not tree.root.row.is_open
+                doomed = [
+                    job.id
+                    for job in host.tables.jobs()
+                    if job.tree == tree.id and (is_over or job.kind == "command")
+                ]
+                await jobs.stop(tree, doomed)
+            if not for_good:
+                await asyncio.gather(*(session.repl.save() for session in sessions))
+        finally:
+            await host.kernels.aclose()
+            await cancel_all(list(host.tasks))
+            await asyncio.gather(
+                *(tree.models.aclose() for tree in trees), close_providers(host.embedded.values())
+            )
+            host.log.close()
+            os.close(self._lock)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether anything would happen by itself if the host stayed."""
+        tables = self.host.tables
+        if any(not root.is_paused or root.resume_at for root in tables.open_children(None)):
+            return True
+        return bool(tables.jobs()) or any(
+            each.status == "active" and not each.held for each in tables.schedules()
+        )
+
+    def supply(self, session: str, callables: Callables) -> None:
+        """Give a tree its Python functions again, as after a restart."""
+        tree = self._scheduler.session(session).tree
+        if missing := set(tree.root.started.callables) - set(callables.names):
+            raise UsageError(f"The tree also needs: {', '.join(sorted(missing))}.")
+        self._scheduler.callables[tree.id] = tree.callables = callables
+
+    def watch(self, command: c.Watch) -> AsyncIterator[list[ev.Event]]:
+        return self.host.feed.watch(self.host.tables.find(command.session), command)
+
+    async def execute(
+        self, command: c.Command, notify: Callable[[str], None], callables: Callables | None = None
+    ) -> Any:
+        scheduler, tables = self._scheduler, self.host.tables
+        if isinstance(command, SessionCommand):
+            session = scheduler.session(command.session)
+            session.tree.users += 1
+            try:
+                return await self._execute_on(session, command, notify)
+            finally:
+                session.tree.users -= 1
+        match command:
+            case c.Start():
+                return await intake.start(scheduler, command, callables or Callables(), notify)
+            case c.List():
+                rows = tables.everything(children=command.children)
+                return reports.sessions(scheduler, [row for row in rows if command.cwd in (None, row.cwd)])
+            case c.Spending():
+                return reports.spending(tables, tables.find(command.session))
+            case c.Search():
+                return search.search(self.host.log, command.text, command.limit)
+            case c.Import():
+                return transfer.import_tree(scheduler, Path(command.path))
+            case c.ListSchedules():
+                owner = command.session and tables.find(command.session).id
+                return [each for each in self._live_schedules() if owner in (None, each.session, each.tree)]
+            case c.CancelSchedule():
+                return self._cancel_schedule(command.schedule)
+            case c.Describe():
+                return self._status()
+            case c.Examine():
+                return await doctor.examine(scheduler, command)
+            case c.Shutdown():
+                if not (command.only_if_idle and self.is_busy):
+                    self.leaving.set()
+                return self.leaving.is_set()
+            case c.Watch():
+                raise UsageError("A watch is a stream, not a call.")
+            case _:
+                assert_never(command)
+
+    async def _execute_on(
+        self, session: Session, command: SessionCommand, notify: Callable[[str], None]
+    ) -> Any:
+        match command:
+            case c.Send():
+                return await intake.send(session, command, notify)
+            case c.Wait():
+                await self.host.feed.until_at_rest(session.row)
+                return reports.result(session)
+            case c.Stop():
+                await self._stop(session)
+                return reports.result(session)
+            case c.Rename():
+                if command.name != session.row.name:
+                    session.record(
+                        ev.Renamed(names.choose(self.host.tables, session.row.parent, command.name, ""))
+                    )
+                return None
+            case c.Delete():
+                return await self._delete(session)
+            case c.Show():
+                return reports.detail(self._scheduler, session)
+            case c.Fork():
+                return await branching.fork(self._scheduler, session, command.at, command.name)
+            case c.Rewind():
+                try:
+                    return await branching.rewind(session, command.to, files=command.files)
+                finally:
+                    for each in list(session.tree.sessions.values()):
+                        self._scheduler.wake(each)
+            case c.AddSchedule():
+                return self._add_schedule(session, command)
+            case _:
+                assert_never(command)
+
+    async def _stop(self, session: Session) -> None:
+        reason = "The user stopped it."
+        await asyncio.shield(settling.halt(session, "interrupted", reason))
+        below = {row.id for row in self.host.tables.subtree(session.id)}
+        beating = {
+            each.session for each in self._live_schedules() if each.status == "active" and not each.held
+        }
+        for idle in map(session.tree.session, below & beating):
+            idle.record(ev.Settled("interrupted", reports.result(idle).answer, reason))
+
+    async def _delete(self, session: Session) -> None:
+        tree, home = session.tree, self.host.home
+        if session.parent:
+            raise UsageError(
+                f"{session.row.name} is a child, and its spending is its tree's. Delete the root, {tree.id}."
+            )
+        session.halting += 1
+        try:
+            await settling.halt(session, "interrupted", "The user deleted it.")
+            await asyncio.gather(*(each.repl.discard() for each in tree.sessions.values()))
+            self.host.tables.delete_tree(tree.id)
+        finally:
+            session.halting -= 1
+        self._scheduler.trees.pop(tree.id, None)
+        self._scheduler.callables.pop(tree.id, None)
+        self.host.feed.poke(tree.id)
+        home.environment(tree.id).unlink(missing_ok=True)
+        await tree.models.aclose()
+        for folder in (home.tree_folder(tree.id), home.checkpoints(tree.id)):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+    def _add_schedule(self, session: Session, command: c.AddSchedule) -> ScheduleView:
+        schedule = schedules.create(
+            session, command.instruction, command.when, command.timezone, command.label, command.mode
+        )
+        intake.adopt_environment(session.tree, command.origin)
+        intake.keep_environment(session.tree)
+        session.record(ev.ScheduleChanged(schedule))
+        self.host.log.sync()
+        return next(each for each in self._live_schedules() if each.id == schedule.id)
+
+    def _cancel_schedule(self, key: str) -> None:
+        found = [each for each in self._live_schedules() if key in (each.id, each.label)]
+        if len(found) != 1:
+            raise UsageError(
+                f"{key!r} names {len(found) or 'no'} schedules. `banyan schedule list` shows their ids."
+            )
+        schedules.amend(self._scheduler.session(found[0].session), found[0], None, {"status": "cancelled"})
+
+    def _live_schedules(self) -> list[ScheduleView]:
+        return [each for each in self.host.tables.schedules() if each.status in ("active", "paused")]
+
+    def _status(self) -> HostStatus:
+        repls = [each.repl for tree in self._scheduler.trees.values() for each in tree.sessions.values()]
+        return HostStatus(
+            pid=os.getpid(),
+            version=VERSION,
+            home=str(self.host.home.path),
+            running_trees=len(self.host.tables.open_children(None)),
+            kernels=sum(repl.is_live for repl in repls),
+            kernel_bytes=sum(repl.memory_bytes for repl in repls),
+            schedules=len(self._live_schedules()),
+            problem=self.host.problem,
+        )

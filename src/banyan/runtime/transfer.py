@@ -1,0 +1,119 @@
+"""Importing a tree from an export: one header line, then its events as JSON Lines."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from sqlite3 import IntegrityError
+
+import msgspec
+
+from banyan.core import events as ev
+from banyan.core.errors import UsageError
+from banyan.core.views import EXPORT_FORMAT, ExportHeader
+from banyan.guest.text import NotTextError, read_text
+from banyan.runtime import names, schedules, settling
+from banyan.runtime.scheduler import Scheduler
+from banyan.runtime.tree import Tree
+from banyan.store.log import decode_event
+
+
+def import_tree(scheduler: Scheduler, path: Path) -> str:
+    """Store the tree whole or not at all. Nothing in it runs until a person sends it a message."""
+    host = scheduler.host
+    lines = _lines(path)
+    events = list(_events(path, lines))
+    members = [event.session for event in events if isinstance(event, ev.SessionStarted)]
+    if any(map(host.tables.exists, members)):
+        events = list(_events(path, _with_new_ids(lines, events)))
+    root = events[0]
+    assert isinstance(root, ev.SessionStarted)
+    taken = bool(host.tables.children(None, root.name))
+    name = names.choose(host.tables, None, None, root.name) if taken else root.name
+    tree_id = root.session
+    try:
+        with host.log.transaction():
+            for event in [msgspec.structs.replace(root, name=name), *events[1:]]:
+                host.log.insert(tree_id, event)
+            _bring_to_rest(scheduler.tree(tree_id))
+    except IntegrityError as error:
+        scheduler.trees.pop(tree_id, None)
+        raise UsageError(f"{path} repeats an event or a job: {error}.") from None
+    except BaseException:
+        scheduler.trees.pop(tree_id, None)
+        raise
+    return tree_id
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        first, *lines = read_text(path).lstrip().split("\n")
+        header = msgspec.json.decode(first, type=ExportHeader)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except (NotTextError, msgspec.DecodeError):
+        raise UsageError(f"{path} is not a file from `banyan export --format jsonl`.") from None
+    if header.format > EXPORT_FORMAT:
+        raise UsageError(f"{path} was exported by a newer Banyan ({header.version}). Upgrade to import it.")
+    if (found := sum(bool(line.strip()) for line in lines)) != header.events or not found:
+        raise UsageError(f"{path} should have {header.events:,} events and has {found:,}. Was it cut short?")
+    return lines
+
+
+def _events(path: Path, lines: list[str]) -> Iterator[ev.Event]:
+    sessions: set[str] = set()
+    for number, line in enumerate(lines, 2):
+        if not line.strip():
+            continue
+        try:
+            event = decode_event(line)
+        except msgspec.DecodeError as error:
+            raise UsageError(f"{path}, line {number}: {error}.") from None
+        if isinstance(event, ev.SessionStarted) and (
+            event.parent in sessions if sessions else not event.parent
+        ):
+            sessions.add(event.session)
+        # Ids become folder names.
+        if event.session not in sessions or not all(
+            re.fullmatch(r"[\w-]{8,40}", each) for each in _ids(event)
+        ):
+            raise UsageError(
+                f"{path}, line {number}: the event has a bad id, or belongs to no session of the tree."
+            )
+        yield event
+
+
+def _ids(event: ev.Event) -> list[str]:
+    match event:
+        case ev.SessionStarted():
+            return [event.session]
+        case ev.JobStarted():
+            return [event.job]
+        case ev.ScheduleChanged():
+            return [event.schedule.id]
+    return []
+
+
+def _with_new_ids(lines: list[str], events: list[ev.Event]) -> list[str]:
+    """Ids are long and random, so wherever one occurs, even in a message, it means that id."""
+    new = {old: "".join(old.rpartition("-")[:2]) + names.new_id() for event in events for old in _ids(event)}
+    pattern = re.compile("|".join(map(re.escape, new)))
+    return [pattern.sub(lambda match: new[match[0]], line) for line in lines]
+
+
+def _bring_to_rest(tree: Tree) -> None:
+    """The calls, jobs and schedules of the export belong to the machine that it came from."""
+    tables = tree.host.tables
+    for tree_id, call in tables.open_calls():
+        if tree_id == tree.id:
+            tree.record(call.session, ev.CallEnded.cut(call))
+    for job in tables.jobs():
+        if job.tree == tree.id:
+            tree.record(job.session, ev.JobEnded(job.id, None, cause=job.event))
+    for schedule in tables.schedules():
+        if schedule.tree == tree.id and schedule.status == "active":
+            schedules.amend(tree.session(schedule.session), schedule, None, {"status": "paused"})
+    for row in reversed(tables.members(tree.id)):
+        if row.is_open:
+            settling.settle(
+                tree.session(row.id), "interrupted", "It was exported while it ran.", wake_parent=False
+            )

@@ -1,0 +1,241 @@
+"""A tree and its sessions in memory. All that matters here can be rebuilt from the log.
+
+Features change a session by recording events. The scheduler sees each commit and wakes whoever must act.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from banyan.agent.transcript import Transcript
+from banyan.core import events as ev
+from banyan.core.errors import LimitReached
+from banyan.core.units import format_duration
+from banyan.kernel.spec import KernelSpec
+from banyan.models.budget import Account, Amount
+from banyan.models.gateway import Gateway
+from banyan.runtime import context
+from banyan.runtime.environment import Environment
+from banyan.runtime.host import Host
+from banyan.runtime.models import Models
+from banyan.runtime.repl import Repl
+from banyan.runtime.tools import Callables
+from banyan.store.tables import SessionRow
+
+E = TypeVar("E", bound=ev.BaseEvent)
+
+
+class Deferred(Exception):
+    """The tree paused or changed its model. Whatever was about to call a model starts over."""
+
+
+class Exchange(NamedTuple):
+    """A run of messages between two agents."""
+
+    cells: int
+    work: int
+    cell: int | None
+
+
+class Tree:
+    def __init__(self, host: Host, tree_id: str) -> None:
+        self.host = host
+        self.id = tree_id
+        self.environment = Environment.load(host.home.environment(tree_id)) or Environment({})
+        self.callables = Callables()
+        self.models = Models(host)
+        self.sessions: dict[str, Session] = {}
+        """Those that have been needed since the tree was loaded."""
+        self.jobs: dict[str, asyncio.Task[None]] = {}
+        """The task that waits for each job's end."""
+        self.starting: dict[str, asyncio.Task[None]] = {}
+        self.halts: set[asyncio.Task[None]] = set()
+        self.exchanges: dict[frozenset[str], Exchange] = {}
+        self.outage_since: float | None = None
+        self.used_at = time.monotonic()
+        self.users = 0
+        """Commands that are at work on the tree, which keep it loaded."""
+        self.unpaused = asyncio.Event()
+        self._gateways: dict[int, Gateway] = {}
+
+        rows = host.tables.members(tree_id)
+        self.size = len(rows)
+        if not (rows and rows[0].is_paused):
+            self.unpaused.set()
+        self._spent: defaultdict[str, Amount] = defaultdict(Amount)
+        for line in host.tables.ledger(tree_id):
+            self._spent[line.session] = self._spent[line.session].plus(
+                Amount.of(line.usage, line.steps, line.turns)
+            )
+        for row in reversed(rows):
+            if row.parent:
+                self._spent[row.parent] = self._spent[row.parent].plus(self._spent[row.id])
+
+    @property
+    def root(self) -> "Session":
+        return self.session(self.id)
+
+    @property
+    def gateway(self) -> Gateway:
+        slots = self.root.settings.max_concurrency
+        return self._gateways.get(slots) or self._gateways.setdefault(slots, Gateway(slots))
+
+    @property
+    def deadline(self) -> float:
+        """When the time limit runs out. The clock runs only while the tree is unsettled."""
+        if (max_time := self.root.settings.max_time) is None:
+            return math.inf
+        row = self.root.row
+        return math.inf if row.opened_at is None else row.opened_at + max_time - row.active_s
+
+    @property
+    def time_is_up(self) -> LimitReached:
+        allowed = format_duration(self.root.settings.max_time or 0)
+        return LimitReached(self.id, "time", f"Limit reached: the time limit of {allowed} has run out.")
+
+    def session(self, session_id: str) -> "Session":
+        if session_id not in self.sessions:
+            self.sessions[session_id] = Session(self, session_id, self._spent.pop(session_id, Amount()))
+        return self.sessions[session_id]
+
+    def record(self, session_id: str, event: E) -> E:
+        return self.host.log.append(self.id, session_id, self.environment.redact(event))
+
+    def observe(self, event: ev.Event) -> None:
+        """Bring memory up to date with a committed event."""
+        self.used_at = time.monotonic()
+        match event:
+            case ev.SessionStarted():
+                self.size += 1
+            case ev.Paused():
+                self.unpaused.clear()
+            case ev.Resumed():
+                self.unpaused.set()
+            case ev.Settled() if event.session == self.id:
+                self.unpaused.set()
+                self.outage_since = None
+        self.session(event.session).observe(event)
+
+
+class Session:
+    def __init__(self, tree: Tree, session_id: str, spent: Amount) -> None:
+        self.tree, self.host, self.id = tree, tree.host, session_id
+        log = self.host.log
+        self.started = next(log.newest(session_id, ev.SessionStarted))
+        self.parent = tree.session(self.started.parent) if self.started.parent else None
+        self.cwd = Path(self.started.cwd)
+        self.settings = next(log.newest(session_id, ev.Configured), self.started).settings
+        self.goal = log.latest(session_id, ev.GoalChanged)
+        self.account: Account = Account(
+            session_id, self.parent.account if self.parent else None, self._limit(), spent
+        )
+        self.repl = Repl(
+            self.host, tree.id, session_id, self._kernel_spec, lambda text: self.announce("output", text)
+        )
+        self._transcript: Transcript | None = None
+
+        self.driver: asyncio.Task[None] | None = None
+        self.stirred = asyncio.Event()
+        """Set when something happens that the driver should look at."""
+        self.settled = asyncio.Event()
+        """Set when the session settles. A waiter clears it."""
+        self.requests: set[asyncio.Task[Any]] = set()
+        """Work that the kernel asked for, which ends when the session settles."""
+        self.halting = 0
+        self.cell: int | None = None
+        """The running cell, or the last one: the cause of whatever the kernel asks for."""
+        self.work = 0
+        """Counts cells that did more than send messages."""
+        self.taken: set[int] = set()
+        """Results that the running cell has taken, whose notices need not be delivered."""
+        self.warned: set[str] = set()
+        self.compaction_focus: str | None = None
+        self.cut_short: str | None = None
+        """Why a descendant was refused a step by this session's budget."""
+
+    @property
+    def row(self) -> SessionRow:
+        return self.host.tables.session(self.id)
+
+    @property
+    def transcript(self) -> Transcript:
+        if self._transcript is None:
+            self._transcript = Transcript.load(self.host.log, self.id)
+        return self._transcript
+
+    @property
+    def is_halting(self) -> bool:
+        return any(session.halting for session in self.lineage())
+
+    @property
+    def inputs_folder(self) -> Path:
+        return self.host.home.inputs_folder(self.tree.id, self.id)
+
+    @property
+    def kernel_env(self) -> dict[str, str]:
+        return self.tree.environment.for_kernel(self.settings.pass_env) | {"PWD": str(self.cwd)}
+
+    def lineage(self) -> Iterator["Session"]:
+        session: Session | None = self
+        while session:
+            yield session
+            session = session.parent
+
+    def record(self, event: E) -> E:
+        """Append an event now. Raises StoreError if the disk is full."""
+        return self.tree.record(self.id, event)
+
+    async def persist(self, event: E) -> E:
+        """Append an event, waiting for as long as the disk is full."""
+        return await self.host.commit(lambda: self.record(event))
+
+    def announce(self, kind: Literal["text", "reasoning", "call", "output", "status"], text: str) -> None:
+        delta = ev.Delta(kind, text, session=self.id, at=time.time())
+        self.host.feed.announce(self.tree.id, self.tree.environment.redact(delta))
+
+    def check_may_call(self) -> None:
+        if not self.tree.unpaused.is_set():
+            raise Deferred
+        if time.time() >= self.tree.deadline:
+            raise self.tree.time_is_up
+
+    def observe(self, event: ev.Event) -> None:
+        if self._transcript:
+            self._transcript.apply(event)
+        match event:
+            case ev.CallEnded():
+                self.account.book(Amount.of(event.usage, event.is_step, event.opened_turn))
+            case ev.CellStarted():
+                self.cell = event.id
+            case ev.Configured():
+                self.settings = event.settings
+                self.account.limit = self._limit()
+                self.warned.clear()
+            case ev.GoalChanged() | ev.Rewound():
+                self.goal = self.host.log.latest(self.id, ev.GoalChanged)
+                self.account.limit = self._limit()
+                self._transcript = None if isinstance(event, ev.Rewound) else self._transcript
+            case ev.Settled():
+                self._transcript = self.cut_short = None
+                self.repl.used_at = time.monotonic()
+                self.settled.set()
+                for request in self.requests:
+                    request.cancel()
+
+    def _limit(self) -> Amount:
+        limit, goal = Amount.allowed_by(self.settings), self.goal
+        if goal and goal.status == "active" and goal.token_budget is not None:
+            return limit._replace(tokens=min(limit.tokens, goal.tokens_at_start + goal.token_budget))
+        return limit
+
+    def _kernel_spec(self) -> KernelSpec:
+        setup = {
+            "context": str(context.manifest_path(self.inputs_folder)),
+            "tools": self.tree.callables.describe(),
+        }
+        overlay = self.host.home.overlay(self.tree.root.cwd)
+        return KernelSpec(self.cwd, self.kernel_env, self.repl.folder, overlay, self.settings.python, setup)

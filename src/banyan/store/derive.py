@@ -1,0 +1,113 @@
+"""How each event changes the derived tables."""
+
+import sqlite3
+
+import msgspec
+
+from banyan.core import events as ev
+from banyan.core.text import one_line
+
+
+def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
+    def update(assignments: str, *values: object) -> None:
+        db.execute(
+            f"UPDATE sessions SET {assignments}, updated_at = ? WHERE id = ?",
+            (*values, event.at, event.session),
+        )
+
+    def unqueue(message: int) -> None:
+        db.execute("DELETE FROM inbox WHERE session = ? AND message = ?", (event.session, message))
+
+    match event:
+        case ev.SessionStarted():
+            db.execute(
+                """INSERT INTO sessions (id, tree, parent, depth, name, cwd, model, created_at, updated_at)
+                VALUES (?1, ?2, ?3, coalesce((SELECT depth + 1 FROM sessions WHERE id = ?3), 0),
+                        ?4, ?5, ?6, ?7, ?7)""",
+                (event.session, tree, event.parent, event.name, event.cwd, _model(event), event.at),
+            )
+        case ev.Configured():
+            update("model = ?", _model(event))
+        case ev.Renamed():
+            update("name = ?", event.name)
+        case ev.Dismissed():
+            update("dismissed = 1")
+        case ev.MessageQueued():
+            db.execute(
+                "INSERT INTO inbox VALUES (?, ?, ?, ?, ?)",
+                (event.session, event.id, tree, event.mode, event.sender),
+            )
+            if event.source in ("person", "parent"):
+                update("task = iif(task = '', ?, task)", one_line(event.text, 200))
+            if event.mode != "note":
+                _open(db, event)
+        case ev.MessageWithdrawn():
+            unqueue(event.message)
+        case ev.Delivered():
+            for item in event.items:
+                unqueue(item.message)
+        case ev.CallStarted():
+            db.execute("INSERT INTO open_calls VALUES (?, ?)", (tree, event.id))
+        case ev.CallEnded():
+            _book(db, tree, event)
+        case ev.JobStarted():
+            db.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
+                (event.job, tree, event.session, event.id, event.kind, event.command),
+            )
+        case ev.JobEnded():
+            db.execute("DELETE FROM jobs WHERE id = ?", (event.job,))
+        case ev.ScheduleChanged():
+            db.execute(
+                "REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)",
+                (event.schedule.id, tree, event.session, event.at, msgspec.json.encode(event.schedule)),
+            )
+        case ev.Rewound():
+            db.execute("UPDATE sessions SET hidden = 0 WHERE parent = ?", (event.session,))
+            db.executemany(
+                "UPDATE sessions SET hidden = 1 WHERE id = ? AND tree = ?",
+                [(child, tree) for child in event.hidden],
+            )
+        case ev.Paused():
+            update("status = 'paused', reason = ?, resume_at = ?", event.reason, event.until)
+        case ev.Resumed():
+            update("status = NULL, reason = NULL, resume_at = NULL")
+        case ev.Settled():
+            update(
+                "active_s = active_s + coalesce(? - opened_at, 0), opened_at = NULL, "
+                "status = ?, reason = ?, resume_at = NULL",
+                event.at,
+                event.status,
+                event.reason,
+            )
+
+
+def _model(event: ev.SessionStarted | ev.Configured) -> str:
+    return event.settings.model or ""
+
+
+def _open(db: sqlite3.Connection, event: ev.Event) -> None:
+    """A session with work to do is unsettled, and so are its ancestors."""
+    session = event.session
+    while db.execute(
+        """UPDATE sessions SET opened_at = ?1, updated_at = ?1, status = NULL, reason = NULL
+        WHERE id = ?2 AND opened_at IS NULL""",
+        (event.at, session),
+    ).rowcount:
+        (session,) = db.execute("SELECT parent FROM sessions WHERE id = ?", (session,)).fetchone()
+
+
+def _book(db: sqlite3.Connection, tree: str, event: ev.CallEnded) -> None:
+    db.execute("DELETE FROM open_calls WHERE tree = ? AND call = ?", (tree, event.cause))
+    # NULL plus anything is NULL, so one call of unknown price makes the total unknown.
+    db.execute(
+        """INSERT INTO ledger VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (session, purpose, estimated) DO UPDATE SET
+            calls = calls + 1, steps = steps + excluded.steps, turns = turns + excluded.turns,
+            input = input + excluded.input, cached = cached + excluded.cached,
+            output = output + excluded.output, cost = cost + excluded.cost""",
+        (
+            *(event.session, event.purpose, event.estimated, tree, event.is_step, event.opened_turn),
+            *msgspec.structs.astuple(event.usage),
+        ),
+    )

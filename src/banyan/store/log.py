@@ -1,0 +1,147 @@
+"""The append-only log."""
+
+import asyncio
+import heapq
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Container, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar, cast
+
+import msgspec
+
+from banyan.core.errors import StoreError
+from banyan.core.events import BaseEvent, Event, Rewound
+from banyan.store import schema
+from banyan.store.derive import derive
+
+E = TypeVar("E", bound=BaseEvent)
+
+_encode = msgspec.json.Encoder().encode
+decode_event: Callable[[str | bytes], Event] = msgspec.json.Decoder(Event).decode
+_END = 2**62
+
+
+class Log:
+    """Appends events, and tells `on_commit` of each once it is committed, in order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.db = schema.connect(path)
+        self.on_commit: Callable[[str, Event], None] = lambda tree, event: None
+        self._uncommitted: list[tuple[str, Event]] = []
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All that is appended inside is committed together or not at all. Never await inside."""
+        if self.db.in_transaction:
+            yield
+            return
+        try:
+            self.db.execute("BEGIN")
+            yield
+            self.db.execute("COMMIT")
+        except BaseException as error:
+            self._uncommitted.clear()
+            self.db.rollback()
+            if isinstance(error, sqlite3.OperationalError):
+                raise StoreError(f"The store {self.path} cannot be written: {error}.") from error
+            raise
+        committed, self._uncommitted = self._uncommitted, []
+        for tree, event in committed:
+            self.on_commit(tree, event)
+
+    def append(self, tree: str, session: str, event: E) -> E:
+        """Give `event` its id and time, and store it."""
+        with self.transaction():
+            stamped = msgspec.structs.replace(
+                event, id=self.last_id(tree) + 1, session=session, at=time.time()
+            )
+            self.insert(tree, cast(Event, stamped))
+            self._uncommitted.append((tree, cast(Event, stamped)))
+        return stamped
+
+    def insert(self, tree: str, event: Event) -> None:
+        """Store an event from another log as it is, without announcing it. Call inside a transaction."""
+        self.db.execute(
+            "INSERT INTO events (tree, id, session, type, body) VALUES (?, ?, ?, ?, CAST(? AS TEXT))",
+            (tree, event.id, event.session, event.type, _encode(event)),
+        )
+        derive(self.db, tree, event)
+
+    def sync(self) -> None:
+        """Make what is committed survive a power cut too. Safe to call from another thread."""
+        # SQLite holds no lock on the WAL file, so closing this descriptor releases none.
+        descriptor = os.open(f"{self.path}-wal", os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    async def damage(self) -> str | None:
+        """What SQLite's own check finds wrong with the file, if anything."""
+
+        def check() -> str:
+            try:
+                with closing(sqlite3.connect(self.path)) as db:
+                    return str(db.execute("PRAGMA quick_check").fetchone()[0])
+            except sqlite3.Error as error:
+                return str(error)
+
+        return None if (verdict := await asyncio.to_thread(check)) == "ok" else verdict
+
+    def last_id(self, tree: str) -> int:
+        return int(self.db.execute("SELECT max(id) FROM events WHERE tree = ?", (tree,)).fetchone()[0] or 0)
+
+    def get(self, tree: str, event_id: int) -> Event | None:
+        events = self.after(tree, event_id - 1, 1) if 0 < event_id < _END else []
+        return events[0] if events and events[0].id == event_id else None
+
+    def after(self, tree: str, event_id: int, limit: int) -> list[Event]:
+        rows = self.db.execute(
+            "SELECT body FROM events WHERE tree = ? AND id > ? ORDER BY id LIMIT ?", (tree, event_id, limit)
+        )
+        return [decode_event(body) for (body,) in rows]
+
+    def count(self, session: str, *types: str) -> int:
+        query = "SELECT count(*) FROM events WHERE session = ? AND type = ?"
+        return sum(self.db.execute(query, (session, kind)).fetchone()[0] for kind in types)
+
+    def before_last(self, tree: str, sessions: Container[str], count: int) -> int:
+        """The id after which these sessions have `count` events, or all they have."""
+        rows = self.db.execute("SELECT id, session FROM events WHERE tree = ? ORDER BY id DESC", (tree,))
+        with closing(rows):
+            return next(islice((event for event, session in rows if session in sessions), count, None), 0)
+
+    def newest(self, session: str, kind: type[E], *, after: int = 0, upto: int = _END) -> Iterator[E]:
+        """The session's events of one kind, on every branch, newest first. They are read as needed."""
+        page = 1
+        while rows := self.db.execute(
+            """SELECT id, body FROM events WHERE session = ? AND type = ? AND id > ? AND id <= ?
+            ORDER BY id DESC LIMIT ?""",
+            (session, kind.__struct_config__.tag, after, upto, page),
+        ).fetchall():
+            yield from (cast(E, decode_event(body)) for _, body in rows)
+            upto, page = rows[-1][0] - 1, min(page * 8, 256)
+
+    def branch(self, session: str, *kinds: type[E], upto: int = _END) -> Iterator[E]:
+        """The session's events of these kinds, newest first, leaving out what a rewind abandoned."""
+        for start, end in self.spans(session, upto):
+            streams = [self.newest(session, kind, after=start, upto=end) for kind in kinds]
+            yield from heapq.merge(*streams, key=lambda event: -event.id)
+
+    def spans(self, session: str, upto: int = _END) -> Iterator[tuple[int, int]]:
+        """The ranges of ids, as (after, upto), that make up the branch that ends at `upto`."""
+        while rewound := next(self.newest(session, Rewound, upto=upto), None):
+            yield rewound.id, upto
+            upto = min(rewound.to, rewound.id - 1)
+        yield 0, upto
+
+    def latest(self, session: str, kind: type[E], upto: int = _END) -> E | None:
+        return next(self.branch(session, kind, upto=upto), None)
+
+    def close(self) -> None:
+        self.db.close()

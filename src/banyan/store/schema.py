@@ -1,0 +1,102 @@
+"""The tables, and the migrations that lead to them.
+
+`events` is the truth. Every other table is derived from it, in the transaction that appends the event.
+"""
+
+import sqlite3
+from pathlib import Path
+
+from banyan.core.errors import StoreError
+
+# The schema's version is the length of this list. Append to it; never edit a released entry.
+MIGRATIONS = [
+    """
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, tree TEXT NOT NULL, id INTEGER NOT NULL,
+        session TEXT NOT NULL, type TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (tree, id)
+    );
+    CREATE INDEX events_by_type ON events (session, type, id);
+
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY, tree TEXT NOT NULL, parent TEXT, depth INTEGER NOT NULL, name TEXT NOT NULL,
+        cwd TEXT NOT NULL, model TEXT NOT NULL, task TEXT NOT NULL DEFAULT '',
+        created_at REAL NOT NULL, updated_at REAL NOT NULL,
+        opened_at REAL, active_s REAL NOT NULL DEFAULT 0, status TEXT, reason TEXT, resume_at REAL,
+        dismissed INTEGER NOT NULL DEFAULT 0, hidden INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX sessions_by_tree ON sessions (tree);
+    CREATE INDEX sessions_by_parent ON sessions (parent, name);
+    CREATE INDEX open_sessions ON sessions (parent) WHERE opened_at IS NOT NULL;
+
+    CREATE TABLE inbox (
+        session TEXT NOT NULL, message INTEGER NOT NULL, tree TEXT NOT NULL,
+        mode TEXT NOT NULL, sender TEXT, PRIMARY KEY (session, message)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE open_calls (tree TEXT NOT NULL, call INTEGER NOT NULL, PRIMARY KEY (tree, call)) WITHOUT ROWID;
+
+    CREATE TABLE ledger (
+        session TEXT NOT NULL, purpose TEXT NOT NULL, estimated INTEGER NOT NULL, tree TEXT NOT NULL,
+        calls INTEGER NOT NULL, steps INTEGER NOT NULL, turns INTEGER NOT NULL,
+        input INTEGER NOT NULL, cached INTEGER NOT NULL, output INTEGER NOT NULL, cost REAL,
+        PRIMARY KEY (session, purpose, estimated)
+    ) WITHOUT ROWID;
+    CREATE INDEX ledger_by_tree ON ledger (tree);
+
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY, tree TEXT NOT NULL, session TEXT NOT NULL, event INTEGER NOT NULL,
+        kind TEXT NOT NULL, command TEXT NOT NULL
+    );
+    CREATE INDEX jobs_by_session ON jobs (session);
+
+    CREATE TABLE schedules (
+        id TEXT PRIMARY KEY, tree TEXT NOT NULL, session TEXT NOT NULL, updated_at REAL NOT NULL,
+        body TEXT NOT NULL
+    );
+
+    CREATE VIRTUAL TABLE words USING fts5 (text, content = '', tokenize = 'trigram', columnsize = 0);
+    CREATE TABLE indexed (seq INTEGER NOT NULL);
+    INSERT INTO indexed VALUES (0);
+    """,
+]
+TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "jobs", "schedules")
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Open the store at the current schema. A damaged or newer store is refused and left untouched."""
+    try:
+        _refuse_newer(path)
+        if not path.exists():
+            path.touch(mode=0o600)
+        db = sqlite3.connect(path, isolation_level=None)
+        version = _version(db)
+        if version == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+    except (sqlite3.Error, OSError) as error:
+        raise StoreError(f"The store {path} cannot be opened: {error}. It was left as it is.") from error
+    return db
+
+
+def _refuse_newer(path: Path) -> None:
+    if not path.exists() or not path.stat().st_size:
+        return
+    # Even a read-only connection creates WAL files, unless it is told that there are none.
+    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    db = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+    try:
+        version = _version(db)
+    finally:
+        db.close()
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"The store {path} was written by a newer Banyan (format {version}; this release reads up to "
+            f"{len(MIGRATIONS)}). Upgrade Banyan, or use another home. It was left as it is."
+        )
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

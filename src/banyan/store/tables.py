@@ -1,0 +1,198 @@
+"""Questions that the derived tables answer."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+import msgspec
+
+from banyan.core.errors import UsageError
+from banyan.core.events import CallStarted, JobKind, MessageQueued, Schedule, Status
+from banyan.core.text import listing
+from banyan.core.usage import Purpose, Usage
+from banyan.core.views import ScheduleView
+from banyan.store import schema
+from banyan.store.log import Log
+from banyan.store.search import unindex
+
+
+class SessionRow(NamedTuple):
+    id: str
+    tree: str
+    parent: str | None
+    depth: int
+    name: str
+    cwd: str
+    model: str
+    task: str
+    created_at: float
+    updated_at: float
+    opened_at: float | None
+    """When it last became unsettled; None while it is settled."""
+    active_s: float
+    """Time spent unsettled before that."""
+    status: Status | None
+    reason: str | None
+    resume_at: float | None
+    dismissed: bool
+    hidden: bool
+
+    @property
+    def is_open(self) -> bool:
+        return self.opened_at is not None
+
+    @property
+    def is_paused(self) -> bool:
+        return self.is_open and self.status == "paused"
+
+
+class LedgerRow(NamedTuple):
+    session: str
+    purpose: Purpose
+    estimated: bool
+    calls: int
+    steps: int
+    turns: int
+    usage: Usage
+
+
+class JobRow(NamedTuple):
+    id: str
+    tree: str
+    session: str
+    event: int
+    kind: JobKind
+    command: str
+
+
+class Tables:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._db = log.db
+
+    def session(self, session: str) -> SessionRow:
+        if rows := self._sessions("id = ?", session):
+            return rows[0]
+        raise UsageError(f"There is no session {session!r}. `banyan list` shows them.")
+
+    def find(self, key: str) -> SessionRow:
+        """The session with this id, this name, or an id that starts so. A root's name beats a child's."""
+        rows = (
+            self._sessions("id = ?", key)
+            or self._sessions("parent IS NULL AND name = ?", key)
+            or self._sessions("name = ? AND NOT dismissed", key)
+            or self._sessions("id >= ?1 AND id < ?1 || '~' AND ?1 != ''", key)
+        )
+        if len(rows) > 1:
+            raise UsageError(f"{key!r} could mean {listing((row.id for row in rows), 5)}. Use an id.")
+        return rows[0] if rows else self.session(key)
+
+    def exists(self, session: str) -> bool:
+        return self._any("sessions WHERE id = ?", session)
+
+    def everything(self, *, children: bool) -> list[SessionRow]:
+        return self._sessions("1" if children else "parent IS NULL")
+
+    def members(self, tree: str) -> list[SessionRow]:
+        """Every session of the tree, parents before their children."""
+        return self._sessions("tree = ?", tree)
+
+    def subtree(self, session: str) -> list[SessionRow]:
+        return self._sessions(
+            """id IN (WITH RECURSIVE below (id) AS (SELECT ? UNION ALL
+            SELECT sessions.id FROM sessions JOIN below ON parent = below.id) SELECT id FROM below)""",
+            session,
+        )
+
+    def children(self, parent: str | None, name: str | None = None) -> list[SessionRow]:
+        """The children that their parent can see, or for None the roots."""
+        visible = "parent IS ? AND NOT dismissed AND NOT hidden"
+        if name is None:
+            return self._sessions(visible, parent)
+        return self._sessions(f"{visible} AND name = ?", parent, name)
+
+    def names_like(self, parent: str | None, stem: str) -> set[str]:
+        rows = self._db.execute(
+            "SELECT name FROM sessions WHERE parent IS ?1 AND name >= ?2 AND name < ?2 || '.'", (parent, stem)
+        )
+        return {name for (name,) in rows}
+
+    def open_children(self, parent: str | None) -> list[SessionRow]:
+        return self._sessions("parent IS ? AND opened_at IS NOT NULL", parent)
+
+    def is_waiting(self, session: str) -> bool:
+        """Whether a child or a job of the session is unfinished."""
+        return self._any("sessions WHERE parent = ? AND opened_at IS NOT NULL", session) or self._any(
+            "jobs WHERE session = ? AND kind = 'job'", session
+        )
+
+    def has_mail(self, session: str) -> bool:
+        """Whether a message that starts a turn is waiting."""
+        return self._any("inbox WHERE session = ? AND mode != 'note'", session)
+
+    def inbox(self, tree: str, session: str, sender: str | None = None) -> Iterator[MessageQueued]:
+        """The undelivered messages, oldest first."""
+        rows = self._db.execute(
+            "SELECT message FROM inbox WHERE session = ?1 AND (?2 IS NULL OR sender = ?2) ORDER BY message",
+            (session, sender),
+        )
+        for (message,) in rows.fetchall():
+            yield cast(MessageQueued, self._log.get(tree, message))
+
+    def inbox_sizes(self) -> dict[str, int]:
+        return dict(self._db.execute("SELECT session, count(*) FROM inbox GROUP BY session"))
+
+    def open_calls(self) -> list[tuple[str, CallStarted]]:
+        rows = self._db.execute("SELECT tree, call FROM open_calls").fetchall()
+        return [(tree, cast(CallStarted, self._log.get(tree, call))) for tree, call in rows]
+
+    def ledger(self, tree: str | None = None) -> list[LedgerRow]:
+        rows = self._db.execute(
+            "SELECT session, purpose, estimated, calls, steps, turns, input, cached, output, cost FROM ledger"
+            + (" WHERE tree = ?" if tree else ""),
+            [tree] if tree else [],
+        )
+        return [
+            LedgerRow(session, purpose, bool(estimated), calls, steps, turns, Usage(*usage))
+            for session, purpose, estimated, calls, steps, turns, *usage in rows
+        ]
+
+    def jobs(self, session: str | None = None) -> list[JobRow]:
+        """The jobs that have not been seen to end."""
+        rows = self._db.execute(
+            "SELECT * FROM jobs" + (" WHERE session = ?" if session else ""), [session] if session else []
+        )
+        return [JobRow(*row) for row in rows]
+
+    def schedules(self) -> list[ScheduleView]:
+        rows = self._db.execute(
+            """SELECT schedules.tree, schedules.session, schedules.updated_at, body,
+                own.dismissed OR own.hidden OR coalesce(own.status, '') = 'interrupted'
+                OR coalesce(root.status, '') IN ('paused', 'interrupted', 'limit', 'gate')
+            FROM schedules JOIN sessions own ON own.id = schedules.session
+            JOIN sessions root ON root.id = schedules.tree"""
+        )
+        views = [
+            ScheduleView(
+                tree=tree,
+                session=session,
+                updated_at=updated_at,
+                held=bool(held),
+                **msgspec.structs.asdict(msgspec.json.decode(body, type=Schedule)),
+            )
+            for tree, session, updated_at, body, held in rows
+        ]
+        return sorted(views, key=lambda view: view.created_at)
+
+    def delete_tree(self, tree: str) -> None:
+        with self._log.transaction():
+            unindex(self._log, tree)
+            for table in schema.TREE_TABLES:
+                self._db.execute(f"DELETE FROM {table} WHERE tree = ?", (tree,))
+        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def _sessions(self, condition: str, *values: object) -> list[SessionRow]:
+        rows = self._db.execute(f"SELECT * FROM sessions WHERE {condition} ORDER BY rowid", values)
+        return [SessionRow(*row) for row in rows]
+
+    def _any(self, source: str, *values: object) -> bool:
+        return self._db.execute(f"SELECT 1 FROM {source} LIMIT 1", values).fetchone() is not None
