@@ -3,13 +3,18 @@
 import asyncio
 import itertools
 import os
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 import pytest_asyncio
 
+from banyan.kernel.grant import Grant, secret_stores
+from banyan.kernel.jobs import start_job, stop_job, wait_job
 from banyan.kernel.pool import Kernels
+from banyan.kernel.sandbox import planning, scratch_environment, support
 from banyan.kernel.spec import KernelSpec, Timing
 
 TIMING = Timing(grace_s=2, snapshot_delay_s=3600)
@@ -62,6 +67,64 @@ class Session:
         return int(path.read_text())
 
 
+class Confined(Session):
+    """A session as the runtime lays it out, beside a made-up user's home with dummy secrets."""
+
+    def __init__(self, kernels, root):
+        super().__init__(kernels, root)
+        self.root, self.home, self.scratch = root, root / "home", root / "scratch"
+        self.folder, self.tmp, self.cache = (self.scratch / name for name in ("session", "tmp", "cache"))
+        self.jobs = []
+        for folder in (self.tmp, self.cache):
+            folder.mkdir(parents=True)
+        for name in ("home/.ssh/id", "home/.netrc", "scratch/other/state"):
+            self.put(name, "dummy-secret")
+        self.put("home/notes", "plain")
+        env = {"PATH": os.defpath, "HOME": str(self.home)}
+        # Only the made-up stores: a test has no business with the real ones.
+        stores = [path for path in secret_stores(env) if path.is_relative_to(root)]
+        grant = Grant(write=(self.project, self.tmp, self.cache), hide=(self.scratch, *stores))
+        self.spec = KernelSpec(self.project, env, self.folder, self.scratch / "overlay", grant=grant)
+
+    def put(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def grant(self, *, write=(), hide=(), read=(), **changes):
+        """Add to the grant, for the next kernel or job."""
+        old = self.spec.grant
+        new = Grant(
+            (*old.write, *write), (*old.hide, *hide), (*old.read, *read), old.network, old.network_key
+        )
+        self.spec = replace(self.spec, grant=replace(new, **changes))
+
+    async def start(self, env=None, **changes):
+        env = {**self.spec.env, **(env or {})}
+        env |= scratch_environment(env, tmp=self.tmp, cache=self.cache)
+        return await super().start(env=env, **changes)
+
+    async def refused(self, code):
+        """Whether the system refuses this statement. Any other error fails the test."""
+        cell = f"import os, socket\ntry:\n    {code}\nexcept OSError:\n    print('refused')"
+        return await self.ok(cell) == "refused"
+
+    async def sh(self, script):
+        """The output of a script that must succeed."""
+        run = f"done = await bash({'set -e; ' + script!r})\nprint(done.output.strip())"
+        return await self.ok(f"{run}\nassert done.returncode == 0")
+
+    async def start_job(self, command, **options):
+        self.jobs.append(self.scratch / f"job-{len(self.jobs)}")
+        options = {"cwd": self.project, "env": self.spec.env, "grant": self.spec.grant} | options
+        await start_job(self.jobs[-1], command, **options)
+        return self.jobs[-1]
+
+    async def job(self, command, **options):
+        return await wait_job(await self.start_job(command, **options))
+
+
 async def _until(condition):
     async with asyncio.timeout(60):
         while not condition():
@@ -98,6 +161,36 @@ async def repl(kernels, tmp_path):
     await session.start()
     yield session
     await session.kernel.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def box(kernels):
+    """A confined session that has not started. Its paths are short enough for Unix sockets."""
+    if not support().files:
+        pytest.skip(support().summary)
+    with tempfile.TemporaryDirectory() as root:
+        session = Confined(kernels, Path(root).resolve())
+        yield session
+        if session.kernel is not None:
+            await session.kernel.close()
+        for job in session.jobs:
+            await stop_job(job)
+
+
+@pytest.fixture
+def with_mounts():
+    if not (support().mounts and support().network):
+        pytest.skip(support().summary)
+
+
+@pytest.fixture
+def without_mounts(monkeypatch):
+    monkeypatch.setattr(planning, "support", lambda: replace(support(), mounts=False, network=False))
+
+
+@pytest.fixture(params=["with_mounts", "without_mounts"])
+def either_way(request):
+    request.getfixturevalue(request.param)
 
 
 @pytest_asyncio.fixture(loop_scope="module")

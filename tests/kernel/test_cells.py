@@ -289,7 +289,7 @@ async def test_variables_lists_only_the_models_own_names(repl):
 
 async def test_dropped_values_can_be_restored_by_a_later_kernel(repl):
     await repl.ok("big = list(range(1000))\nlive = (n for n in big)")
-    assert await repl.kernel.drop(["big", "live", "absent", "bash"]) == ["big"]
+    assert await repl.ok("await kernel.drop(['big', 'live', 'absent', 'bash'])") == "['big']"
     assert [variable.name for variable in await repl.kernel.variables()] == ["live"]
     await repl.restart()
     assert await repl.ok("await kernel.restore(['big', 'absent']), sum(big)") == "(['big'], 499500)"

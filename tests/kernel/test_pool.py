@@ -109,7 +109,7 @@ async def test_k8_the_hosts_keys_reach_no_kernel_and_state_is_private(own_repl, 
     await repl.ok("import os\nenv = dict(os.environ)\nprint('x' * 9999)\ny = 1")
     assert await repl.ok("env['MINE'], 'dummy-secret' in str(env)") == "('1', False)"
     assert "OPENAI_API_KEY" not in psutil.Process(repl.kernel.pid).environ()
-    await repl.kernel.drop(["y"])
+    await repl.ok("await kernel.drop(['y'])")
     await repl.kernel.snapshot(keep=True)
     for path in (repl.folder, *repl.folder.rglob("*")):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path

@@ -22,6 +22,8 @@ from typing import Any, NoReturn
 
 from . import context, host, images, interrupts, pickling, remote, streams, tracebacks, variables, waiting
 from .commands import bash
+from .confine import confine
+from .confine.plan import Plan
 from .editing import edit
 from .namespace import Namespace
 from .packages import Overlay
@@ -85,13 +87,29 @@ class Repl:
         asyncio.set_event_loop(self._loop)
         self._claim_signals()
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
-        _, number, (_, spec) = host.receive()
-        self._answer(number, partial(self._start, **spec))
+        _, number, (name, arguments) = host.receive()
+        if name == "confine":
+            self._confine(number, fds, **arguments)
+            _, number, (_, arguments) = host.receive()
+        self._answer(number, partial(self._start, **arguments))
         host.listen(self._on_message)
         while True:
             # An interrupt or sys.exit() in a background task ends that task, and escapes from the loop.
             with suppress(KeyboardInterrupt, SystemExit):
                 self._loop.run_forever()
+
+    def _confine(self, number: int, fds: list[int], plan: Plan, command: list[str] | None) -> None:
+        """The process has one thread, and has read nothing of the project. `command` then takes its place."""
+        try:
+            confine(plan, socket.recv_fds(self._pipes, 1, 2)[1])
+        except Exception as error:
+            host.send(Kind.ERROR, number, str(error))
+            os._exit(1)
+        host.send(Kind.RESULT, number, None)
+        if command is not None:
+            for fd in fds:
+                os.set_inheritable(fd, True)
+            os.execv(command[0], [*command, *map(str, fds)])
 
     def _start(self, cwd: str, env: dict[str, str], folder: str, overlay: str, setup: dict[str, Any]) -> None:
         os.environ.clear()
@@ -100,7 +118,6 @@ class Repl:
         tempfile.tempdir = None
         sys.argv = [""]
         os.chdir(cwd)
-        # Confinement belongs here: the process has one thread, and has read nothing of the project yet.
         self._shell.overlay = Overlay(Path(overlay), self._pip)
         self._shell.overlay.activate()
         helpers = {"asyncio": asyncio, "bash": bash, "edit": edit, "attach_image": images.attach_image}
@@ -134,8 +151,6 @@ class Repl:
                 soon(self._answer, number, partial(self._snapshots.restore, Path(arguments["path"])))
             case "variables":
                 soon(self._answer, number, variables.usage)
-            case "drop":
-                soon(self._answer, number, partial(variables.drop, arguments["names"]))
 
     def _answer(self, number: int, work: Any) -> None:
         try:

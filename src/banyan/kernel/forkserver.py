@@ -9,6 +9,7 @@ import tempfile
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -69,10 +70,9 @@ class ForkServer:
         failure = "it was stopped"
         try:
             with theirs, tempfile.TemporaryFile(dir=scratch) as log:
-                # -u also unbuffers C's stdio, which keeps its output in order with Python's.
                 process = await asyncio.create_subprocess_exec(
-                    *(python, "-P", "-u", "-X", "utf8", Path(guest.__file__).with_name("boot.py")),
-                    *(json.dumps(_lent_folders()), mode, str(theirs.fileno())),
+                    *boot_command(python, mode),
+                    str(theirs.fileno()),
                     stdin=asyncio.subprocess.DEVNULL,
                     stdout=asyncio.subprocess.DEVNULL,
                     stderr=log,
@@ -145,7 +145,15 @@ def describe_exit(returncode: int) -> str:
     return f"signal {name}"
 
 
-def _lent_folders() -> dict[str, str]:
+def boot_command(python: str, mode: str) -> list[str]:
+    """The command for a fork server or a fresh kernel, up to its descriptors."""
+    boot = str(Path(guest.__file__).with_name("boot.py"))
+    # -u also unbuffers C's stdio, which keeps its output in order with Python's.
+    return [python, "-P", "-u", "-X", "utf8", boot, json.dumps(lent_folders()), mode]
+
+
+@cache
+def lent_folders() -> dict[str, str]:
     folders = {}
     for name in _LENT:
         if (spec := find_spec(name)) and spec.origin:

@@ -5,20 +5,24 @@ are known by a variable in their environment.
 """
 
 import asyncio
+import json
 import os
 import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from banyan.core.errors import KernelError, UsageError
 from banyan.guest.processes import kill_sessions, members, send_signal
 from banyan.kernel import supervisor
 from banyan.kernel.excerpt import excerpt, plain
-from banyan.kernel.files import open_regular
-from banyan.kernel.spec import UNATTENDED
+from banyan.kernel.files import Folder, open_regular
+from banyan.kernel.grant import Grant
+from banyan.kernel.sandbox.networks import network_for
+from banyan.kernel.sandbox.planning import make_plan
+from banyan.kernel.spec import UNATTENDED, clean_environment
 
 _MARKER = "BANYAN_JOB"
 _STATUS_BYTES = 16
@@ -33,34 +37,54 @@ class JobEnd:
     output: str
 
 
-async def start_job(folder: Path, command: str, *, cwd: Path, env: Mapping[str, str]) -> None:
-    """Start `command` in bash, in a `folder` that no job has used. Raises KernelError if it cannot start."""
+async def start_job(
+    folder: Path,
+    command: str,
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    grant: Grant | None = None,
+    memory_limit: int | None = None,
+    process_limit: int | None = None,
+) -> None:
+    """Start `command` in bash, in a `folder` that no job has used. Raises KernelError if it cannot start.
+
+    `cwd` and `env` reach only the command, once it is confined. It cannot write to `folder`.
+    """
     if "\0" in command:
         raise UsageError("A command cannot contain a NUL character.")
     folder = folder.resolve()
+    marker = {_MARKER: str(folder)}
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if grant is not None and grant.can_write(folder):
+            grant = replace(grant, read=(*grant.read, folder))
+        plan = make_plan(grant, memory_limit, process_limit)
+        network = await network_for(grant)
+        order = {"cwd": str(cwd.absolute()), "env": {**env, **UNATTENDED, **marker}, "plan": plan}
         os.mkfifo(folder / "alive", 0o600)
-        for name, data in (("command", os.fsencode(command)), ("status", b" " * _STATUS_BYTES)):
-            with open_regular(folder / name, "wb") as file:
-                file.write(data)
+        with Folder(folder) as files:
+            for name, data in (("command", os.fsencode(command)), ("status", b" " * _STATUS_BYTES)):
+                with files.create(name) as file:
+                    file.write(data)
         alive = os.open(folder / "alive", os.O_RDWR)
         try:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", supervisor.__file__, folder, str(alive)),
-                stdin=asyncio.subprocess.DEVNULL,
+                network.label if network else "",
+                stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.PIPE,
-                pass_fds=[alive],
-                cwd=cwd,
-                env={**env, **UNATTENDED, _MARKER: str(folder)},
+                pass_fds=[alive, *(network.fds if network else ())],
+                cwd="/",
+                env=clean_environment() | marker,
                 start_new_session=True,
             )
         finally:
             os.close(alive)
     except (OSError, ValueError) as error:
         raise KernelError(f"The job could not start: {error}") from error
-    _, errors = await process.communicate()
+    _, errors = await process.communicate(json.dumps(order).encode())
     if process.returncode:
         detail = errors.decode(errors="replace").strip().rpartition("\n")[2]
         raise KernelError(f"The job could not start: {detail or 'its supervisor was killed'}")

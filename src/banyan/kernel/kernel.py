@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -20,6 +20,7 @@ from banyan.kernel import images, snapshots
 from banyan.kernel.channel import Channel, OnRequest
 from banyan.kernel.forkserver import Process
 from banyan.kernel.output import Output
+from banyan.kernel.sandbox.confinement import Confinement
 from banyan.kernel.saver import Saver
 from banyan.kernel.snapshots import Snapshot
 from banyan.kernel.spec import UNATTENDED, KernelSpec, Timing
@@ -85,6 +86,7 @@ class Kernel:
         self._turn = asyncio.Lock()
         self._cells: dict[asyncio.Task[Outcome], asyncio.Future[None]] = {}
         self._killed_because: str | None = None
+        self._confinement: Confinement | None = None
         self._watcher = asyncio.create_task(self._watch())
         pipes.setblocking(False)
 
@@ -92,10 +94,13 @@ class Kernel:
     def alive(self) -> bool:
         return self.death is None
 
-    async def open(self) -> None:
+    async def open(self, confinement: Confinement) -> None:
         spec = self._spec
         await self._channel.open()
+        self._confinement = confinement
         try:
+            if confinement.needed:
+                await self._confine(confinement)
             await self._channel.call(
                 "start",
                 cwd=str(spec.cwd.absolute()),
@@ -107,6 +112,13 @@ class Kernel:
         except KernelError as error:
             said = await self._output.end_cell(0, 2000)
             raise KernelError(f"The kernel could not start. {error}\n{said}".strip()) from None
+
+    async def _confine(self, confinement: Confinement) -> None:
+        socket.send_fds(self._pipes, [b"n"], confinement.network.fds if confinement.network else [])
+        try:
+            await self._channel.call("confine", plan=confinement.plan, command=confinement.command)
+        except KernelError as error:
+            raise KernelError(f"The sandbox could not be applied. {error}") from None
 
     async def run(self, code: str, *, cell: int, timeout_s: float, max_chars: int) -> Outcome:
         """Run a cell. Whatever it does, this returns. If the caller is cancelled, the cell is interrupted."""
@@ -127,13 +139,6 @@ class Kernel:
     async def variables(self) -> list[Variable]:
         """The model's own variables, largest first. Raises KernelError if the kernel is dead or busy."""
         return await self._ask("variables", list[Variable], self._timing.inspect_s)
-
-    async def drop(self, names: Iterable[str]) -> list[str]:
-        """Move these variables to disk, and return those that were moved."""
-        dropped = await self._ask("drop", list[str], self._timing.snapshot_s, names=list(names))
-        if dropped:
-            self._saver.changed()
-        return dropped
 
     def memory_bytes(self) -> int:
         """The kernel's proportional share of memory (its resident size, off Linux); 0 once it is dead."""
@@ -293,5 +298,6 @@ class Kernel:
         self.death = self._killed_because or cause
         self._channel.close(f"The kernel ended: {self.death}.")
         self._pipes.close()
+        self._confinement = None  # Lets go of its network.
         self._output.close()
         await self._saver.close()

@@ -5,11 +5,11 @@ import codecs
 import logging
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from banyan.guest.ends import Ends
 from banyan.kernel.excerpt import excerpt, plain
+from banyan.kernel.files import Folder
 
 CELL_KEPT_BYTES = 4 << 20  # at each end
 BACKGROUND_KEPT_BYTES = 128 << 10
@@ -177,20 +177,12 @@ class Output:
 
     def _keep(self, path: Path, text: str) -> None:
         """Save `text` and delete the oldest files. A kernel can write here too, so no link is followed."""
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            with suppress(FileNotFoundError):
-                os.unlink(path.name, dir_fd=folder)
-            fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-            with open(fd, "wb") as file:
+        with Folder(self._folder.parent, self._folder.name, create=True) as folder:
+            with folder.create(path.name) as file:
                 file.write(text.encode())
-            files = {name: os.lstat(name, dir_fd=folder) for name in os.listdir(folder)}
+            files = folder.statuses()
             total = 0
             for count, name in enumerate(sorted(files, key=lambda name: -files[name].st_mtime_ns)):
                 total += files[name].st_size
                 if name != path.name and (total > MAX_FOLDER_BYTES or count >= MAX_FILES):
-                    with suppress(OSError):
-                        os.unlink(name, dir_fd=folder)
-        finally:
-            os.close(folder)
+                    folder.remove(name)

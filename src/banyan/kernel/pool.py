@@ -13,6 +13,7 @@ from banyan.core.errors import KernelError
 from banyan.kernel.channel import OnRequest
 from banyan.kernel.forkserver import ForkServer, Process
 from banyan.kernel.kernel import Kernel
+from banyan.kernel.sandbox.confinement import confine_kernel
 from banyan.kernel.spec import KernelSpec, Timing, interpreter
 
 _LAUNCHES_AT_ONCE = 16  # Few enough that the server's socket never fills.
@@ -46,15 +47,17 @@ class Kernels:
             spec.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             async with asyncio.timeout(self._timing.start_s):
                 async with self._launches:
+                    confinement = await confine_kernel(spec)
+                    python = None if confinement.command else spec.python
                     try:
-                        launched = await self._launch(spec.python)
+                        launched = await self._launch(python)
                     except KernelError:  # The server may have died a moment ago, unnoticed.
-                        launched = await self._launch(spec.python)
+                        launched = await self._launch(python)
                 kernel = Kernel(spec, self._timing, self._writers, *launched, on_request, on_output)
                 self._kernels.add(kernel)
                 launched[0].ended.add_done_callback(lambda _: self._kernels.discard(kernel))
                 try:
-                    await kernel.open()
+                    await kernel.open(confinement)
                 except BaseException:
                     await kernel.close()
                     raise

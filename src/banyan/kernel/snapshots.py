@@ -2,6 +2,7 @@
 
 A session's `snapshots` folder holds `N.json` for each, numbered in order, and one folder of shared blobs.
 An empty `N.keep` asks that a snapshot be kept longer. `N.pin` marks one whose restore has not succeeded.
+A kernel can write to all of it, so no link below the session's folder is followed.
 """
 
 import errno
@@ -10,7 +11,6 @@ import os
 import re
 import shutil
 from collections.abc import Container, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,9 +18,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from banyan.core.errors import KernelError
-from banyan.guest.blobs import BLOBS, DRAFT_SUFFIX, write_atomically
-from banyan.kernel.files import open_regular
+from banyan.guest.blobs import BLOBS, DRAFT_SUFFIX
+from banyan.kernel.files import Folder
 
+_STORE = "snapshots"
 LATEST = 3
 MAX_KEPT = 24
 MAX_KEPT_BYTES = 8 << 30
@@ -59,7 +60,7 @@ class _Manifest(msgspec.Struct):
 
 def find_snapshot(folder: Path, cells: Container[int] | None = None) -> Snapshot | None:
     """The newest snapshot; with `cells`, the newest whose `cell` and `during` are both among them."""
-    for snapshot in _newest_first(folder / "snapshots"):
+    for snapshot in _newest_first(folder):
         if cells is None or (
             snapshot.cell in cells and (snapshot.during is None or snapshot.during in cells)
         ):
@@ -71,19 +72,20 @@ def copy_snapshot(snapshot: Snapshot, folder: Path) -> Snapshot:
     """Give another session's folder this snapshot, as its newest. Raises KernelError if that fails."""
     try:
         path = next_path(folder)
-        for digest in set(snapshot.blobs):
-            source, target = snapshot.path.parent / BLOBS / digest, path.parent / BLOBS / digest
-            try:
-                os.link(source, target, follow_symlinks=False)
-            except FileExistsError:
-                continue
-            except OSError:
-                draft = target.with_suffix(DRAFT_SUFFIX)
-                with open_regular(source) as reader, open_regular(draft, "wb") as writer:
-                    shutil.copyfileobj(reader, writer)
-                draft.replace(target)
-        with open_regular(snapshot.path) as reader:
-            write_atomically(path, reader.read(_MAX_MANIFEST_BYTES))
+        origin = snapshot.path.parents[1]
+        with Folder(origin, _STORE, BLOBS) as source, Folder(folder, _STORE, BLOBS) as target:
+            for digest in set(snapshot.blobs):
+                try:
+                    os.link(digest, digest, src_dir_fd=source.fd, dst_dir_fd=target.fd, follow_symlinks=False)
+                except FileExistsError:
+                    continue
+                except OSError:
+                    with source.read(digest) as reader, target.create(digest) as writer:
+                        shutil.copyfileobj(reader, writer)
+        with _store(path) as store, store.create(path.name) as writer:
+            writer.write(_read_manifest(snapshot.path))
+            writer.flush()
+            os.fsync(writer.fileno())
         copy = read_snapshot(path)
         mark(copy, "keep")
     except OSError as error:
@@ -93,52 +95,57 @@ def copy_snapshot(snapshot: Snapshot, folder: Path) -> Snapshot:
 
 def next_path(folder: Path) -> Path:
     """Where the next manifest goes. Creates the folders."""
-    store = folder / "snapshots"
-    for each in (folder, store, store / BLOBS):
-        each.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return store / f"{max(_numbers(store, 'json'), default=0) + 1}.json"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with Folder(folder, _STORE, BLOBS, create=True):
+        return folder / _STORE / f"{max(_numbers(folder, 'json'), default=0) + 1}.json"
 
 
 def read_snapshot(path: Path) -> Snapshot:
     try:
-        with open_regular(path) as file:
-            manifest = msgspec.json.decode(file.read(_MAX_MANIFEST_BYTES), type=_Manifest)
+        manifest = msgspec.json.decode(_read_manifest(path), type=_Manifest)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise KernelError(f"The snapshot {path} cannot be read: {error}") from error
     return Snapshot(**msgspec.structs.asdict(manifest), path=path)
 
 
 def mark(snapshot: Snapshot, kind: Mark) -> None:
-    open_regular(snapshot.path.with_suffix(f".{kind}"), "wb").close()
+    with _store(snapshot.path) as store, store.create(f"{snapshot.path.stem}.{kind}"):
+        pass
 
 
 def unmark(snapshot: Snapshot, kind: Mark) -> None:
-    snapshot.path.with_suffix(f".{kind}").unlink(missing_ok=True)
+    with _store(snapshot.path) as store:
+        store.remove(f"{snapshot.path.stem}.{kind}")
 
 
 def prune(folder: Path) -> None:
     """Delete old snapshots, and the blobs that no other needs. No writer may be at work in `folder`."""
-    store = folder / "snapshots"
-    blobs = store / BLOBS
-    if store.is_symlink() or blobs.is_symlink():
-        return
-    snapshots = {int(snapshot.path.stem): snapshot for snapshot in _newest_first(store)}
-    sizes = {entry.name: entry.stat(follow_symlinks=False).st_size for entry in os.scandir(blobs)}
-    wanted = {*list(snapshots)[:LATEST], *_numbers(store, "pin")[-MAX_PINNED:]} & snapshots.keys()
-    needed = {digest for number in wanted for digest in snapshots[number].blobs}
-    room = MAX_KEPT_BYTES
-    for number in reversed(_thin([number for number in _numbers(store, "keep") if number in snapshots])):
-        extra = sum(sizes.get(digest, 0) for digest in set(snapshots[number].blobs) - needed)
-        if extra <= room:
-            room -= extra
-            wanted.add(number)
-            needed.update(snapshots[number].blobs)
-    doomed = [store / f"{n}.{kind}" for n in snapshots.keys() - wanted for kind in ("keep", "pin", "json")]
-    doomed += store.glob(f"*{DRAFT_SUFFIX}")
-    doomed += [blobs / name for name in sizes.keys() - needed]
-    for path in doomed:
-        with suppress(OSError):
-            path.unlink()
+    with Folder(folder, _STORE) as store, Folder(folder, _STORE, BLOBS) as blobs:
+        snapshots = {int(snapshot.path.stem): snapshot for snapshot in _newest_first(folder)}
+        sizes = {name: status.st_size for name, status in blobs.statuses().items()}
+        wanted = {*list(snapshots)[:LATEST], *_numbers(folder, "pin")[-MAX_PINNED:]} & snapshots.keys()
+        needed = {digest for number in wanted for digest in snapshots[number].blobs}
+        room = MAX_KEPT_BYTES
+        for number in reversed(_thin([number for number in _numbers(folder, "keep") if number in snapshots])):
+            extra = sum(sizes.get(digest, 0) for digest in set(snapshots[number].blobs) - needed)
+            if extra <= room:
+                room -= extra
+                wanted.add(number)
+                needed.update(snapshots[number].blobs)
+        doomed = [f"{n}.{kind}" for n in snapshots.keys() - wanted for kind in ("keep", "pin", "json")]
+        for name in doomed + [name for name in store.names() if name.endswith(DRAFT_SUFFIX)]:
+            store.remove(name)
+        for name in sizes.keys() - needed:
+            blobs.remove(name)
+
+
+def _store(manifest: Path) -> Folder:
+    return Folder(manifest.parents[1], _STORE)
+
+
+def _read_manifest(path: Path) -> bytes:
+    with _store(path) as store, store.read(path.name) as file:
+        return file.read(_MAX_MANIFEST_BYTES)
 
 
 def _thin(numbers: list[int]) -> list[int]:
@@ -152,20 +159,23 @@ def _thin(numbers: list[int]) -> list[int]:
     return numbers
 
 
-def _numbers(store: Path, suffix: str) -> list[int]:
+def _numbers(folder: Path, suffix: str) -> list[int]:
     try:
-        names = os.listdir(store)
-    except (FileNotFoundError, NotADirectoryError):
+        with Folder(folder, _STORE) as store:
+            names = store.names()
+    except OSError as error:
+        if error.errno in _PASSING_FAULTS:
+            raise
         return []
     return sorted(
         int(found[1]) for name in names if (found := re.fullmatch(rf"([1-9][0-9]*)\.{suffix}", name))
     )
 
 
-def _newest_first(store: Path) -> Iterator[Snapshot]:
-    for number in reversed(_numbers(store, "json")):
+def _newest_first(folder: Path) -> Iterator[Snapshot]:
+    for number in reversed(_numbers(folder, "json")):
         try:
-            yield read_snapshot(store / f"{number}.json")
+            yield read_snapshot(folder / _STORE / f"{number}.json")
         except KernelError as error:
             if getattr(error.__cause__, "errno", None) in _PASSING_FAULTS:
                 raise  # The file may be sound, and pruning must not take its blobs for unused.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from banyan.core.errors import UsageError
+from banyan.kernel.grant import Grant
 
 UNATTENDED = {
     # An editor that fails at once: one that succeeded would accept whatever text it was offered.
@@ -45,6 +46,11 @@ class KernelSpec:
     python: str | None = None
     setup: Mapping[str, Any] = field(default_factory=dict)
     """JSON data for the guest's helpers."""
+    grant: Grant | None = None
+    """None is unconfined. `folder` and `overlay` are added to it, with the code that a kernel runs on."""
+    memory_limit: int | None = None
+    """In bytes, for the kernel with all that it starts."""
+    process_limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,18 @@
 """The script that runs one background job, and records its output and exit status in the job's folder.
 
-It uses only the standard library, to start fast. The first process exits as soon as the command has begun, so
-the host has no child to reap. Arguments: the folder, and a descriptor to close when the command has exited.
+It uses only the standard library and the guest, to start fast. The first process exits as soon as the command
+has begun, so the host has no child to reap. Arguments: the folder, a descriptor to close when the command has
+exited, and the label of a private network. The command's folder, environment and plan come as JSON on stdin.
 """
 
+import json
 import os
 import select
 import signal
-import subprocess
 import sys
 from contextlib import suppress
+from types import ModuleType
+from typing import Any, NoReturn
 
 PART_BYTES = 1 << 20
 """Output goes to `output.0`, `output.1` and so on, each of this size. The first and the last two are kept."""
@@ -39,7 +42,54 @@ class Log:
                 data = data[written:]
 
 
-def main(folder: str, alive: int) -> None:
+def _become_command(
+    folder: str, order: dict[str, Any], network: list[int], output: int, errors: int
+) -> NoReturn:
+    """Runs in a forked child. Why it could not start is written to `errors`."""
+    try:
+        from banyan.guest.confine import confine
+
+        os.setpgid(0, 0)
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        file = os.open(os.path.join(folder, "command"), os.O_RDONLY)
+        script = os.pread(file, _MAX_ARGUMENT_BYTES + 1, 0)
+        if len(script) > _MAX_ARGUMENT_BYTES:
+            os.set_inheritable(file, True)
+            script = b'eval "$(cat <&%d)"' % file
+        try:
+            confine(order["plan"], network)
+        except OSError as error:
+            raise OSError(f"the sandbox could not be applied: {error}") from None
+        os.chdir(order["cwd"])
+        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2)):
+            os.dup2(source, target)
+        bash = "/bin/bash" if os.path.exists("/bin/bash") else "bash"
+        os.execvpe(bash, (bash, "-c", script), order["env"])
+    except BaseException as error:
+        os.write(errors, str(error).encode(errors="replace") or b"it was interrupted")
+    finally:
+        os._exit(1)
+
+
+def _start(folder: str, order: dict[str, Any], network: list[int]) -> tuple[int, int]:
+    """The command's process and the pipe with its output. Exits with the reason if it could not start."""
+    pipe, output = os.pipe()
+    failure, errors = os.pipe()
+    if (pid := os.fork()) == 0:
+        _become_command(folder, order, network, output, errors)
+    os.close(output)
+    os.close(errors)
+    with open(failure, "rb") as file:
+        if reason := file.read():
+            sys.exit(reason.decode())
+    return pid, pipe
+
+
+def main(folder: str, alive: int, network: list[int]) -> None:
+    order = json.load(sys.stdin.buffer)
+    os.set_inheritable(alive, False)
     begun, begin = os.pipe()
     if os.fork():
         os.close(begin)
@@ -49,25 +99,14 @@ def main(folder: str, alive: int) -> None:
     signal.set_wakeup_fd(wake)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    with open(os.path.join(folder, "command"), "rb") as file:
-        script = file.read()
-    if len(script) > _MAX_ARGUMENT_BYTES:
-        script = b'eval "$(cat "$BANYAN_JOB/command")"'
-    # Confinement belongs here: the command inherits it.
-    process = subprocess.Popen(
-        ["/bin/bash" if os.path.exists("/bin/bash") else "bash", "-c", script],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        process_group=0,
-    )
-    assert process.stdout is not None
+    pid, pipe = _start(folder, order, network)
     os.dup2(1, 2)  # The host reads stderr to its end, to learn why a start failed.
     os.write(begin, b".")
 
-    log, pipe = Log(folder), process.stdout.fileno()
+    log = Log(folder)
     watched = [pipe, woken]
     while True:
-        exited = process.poll() is not None
+        exited, ending = os.waitpid(pid, os.WNOHANG)
         for fd in select.select(watched, [], [], 0 if exited else None)[0]:
             if not (data := os.read(fd, _PIPE_BYTES)):
                 watched.remove(fd)
@@ -77,11 +116,14 @@ def main(folder: str, alive: int) -> None:
             break
     # The host made this file, full of spaces, so that a full disk cannot lose the status.
     with suppress(OSError), open(os.path.join(folder, "status"), "r+b", buffering=0) as status:
-        status.write(b"%d" % process.returncode)
+        status.write(b"%d" % os.waitstatus_to_exitcode(ending))
     os.close(alive)
     while data := os.read(pipe, _PIPE_BYTES):  # What the command left running would die of a closed pipe.
         log.write(data)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    # An empty stand-in for the top package, whose real body belongs to the host.
+    sys.modules["banyan"] = ModuleType("banyan")
+    sys.modules["banyan"].__path__ = [os.path.dirname(os.path.dirname(__file__))]
+    main(sys.argv[1], int(sys.argv[2]), list(map(int, sys.argv[3].split(",")[1:])))

@@ -1,0 +1,49 @@
+"""What a process is told to do to itself, as JSON. The host works it out from a grant."""
+
+from typing import TypedDict
+
+HIDE, READ, WRITE = range(3)
+DEV = "/dev"
+
+Zones = dict[str, int]
+"""The access at and below each path, which has no link in it. It has "/", and parents come first."""
+
+
+class Walls(TypedDict):
+    zones: Zones
+    pins: list[str]
+    """Folders and links in writable zones that lead to a stricter zone, and so must stay where they are."""
+    devices: list[str]
+    sockets: list[str]
+    """Where system services that ordinary programs need have their Unix sockets."""
+    mounts: bool
+    """Whether to use a private mount namespace."""
+
+
+class Plan(TypedDict):
+    linux: Walls | None
+    seatbelt: str | None
+    memory_limit: int | None
+    process_limit: int | None
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def ancestors(path: str) -> list[str]:
+    """Nearest first."""
+    found = []
+    while path != "/":
+        found.append(path := parent(path))
+    return found
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def access_at(zones: Zones, path: str) -> int:
+    while path not in zones:
+        path = parent(path)
+    return zones[path]

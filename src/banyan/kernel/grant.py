@@ -1,0 +1,151 @@
+"""What a kernel may touch."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Zones, access_at, parent
+
+_MAX_LINKS = 40
+_PROCESS_FILES = re.compile(r"/proc/(self|thread-self|kcore|\d+)(/|$)")
+
+_IN_HOME = """
+    .ssh .gnupg .password-store .pki .netrc .authinfo .authinfo.gpg .pgpass .my.cnf .vault-token
+    .aws .azure .oci .boto .s3cfg .gsutil .kube .docker .terraformrc .terraform.d/credentials.tfrc.json
+    .pulumi/credentials.json .databrickscfg .kaggle .modal.toml
+    .git-credentials .git-credential-cache .pypirc .pip/pip.conf .npmrc .yarnrc.yml .gem/credentials
+    .cargo/credentials .cargo/credentials.toml .huggingface
+    .claude .claude.json .codex .gemini .qwen .kimi .copilot .continue .pi/agent/auth.json .aider.conf.yml
+    .mozilla Library/Keychains Library/Cookies
+"""
+_IN_BASE_FOLDERS = {
+    ("XDG_CONFIG_HOME", ".config"): """
+        gcloud doctl rclone op sops containers/auth.json helm/registry git/credentials gh hub glab-cli
+        pip/pip.conf pypoetry/auth.toml github-copilot anthropic google-chrome chromium
+    """,
+    ("XDG_DATA_HOME", ".local/share"): "keyrings kwalletd python_keyring uv/credentials opencode/auth.json",
+    ("XDG_CACHE_HOME", ".cache"): "git/credential huggingface/token huggingface/stored_tokens",
+    ("XDG_RUNTIME_DIR", None): "gnupg keyring containers/auth.json",
+    ("CARGO_HOME", None): "credentials credentials.toml",
+    ("HF_HOME", None): "token stored_tokens",
+}
+_NAMED_BY = """
+    GNUPGHOME PASSWORD_STORE_DIR NETRC PGPASSFILE AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE
+    AWS_WEB_IDENTITY_TOKEN_FILE AZURE_CONFIG_DIR CLOUDSDK_CONFIG GOOGLE_APPLICATION_CREDENTIALS KUBECONFIG
+    DOCKER_CONFIG REGISTRY_AUTH_FILE GH_CONFIG_DIR HF_TOKEN_PATH NPM_CONFIG_USERCONFIG npm_config_userconfig
+    CLAUDE_CONFIG_DIR CODEX_HOME SSH_AUTH_SOCK
+"""
+_OF_THE_SYSTEM = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private /run/secrets"
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """All is readable except `hide`, and nothing is writable except `write`, /dev/shm and ordinary devices.
+
+    The most specific entry wins. On a tie `write` beats `read`, which beats `hide`. A `write` or `read` entry
+    that leads through a link in a writable folder is ignored, because a kernel could have made that link.
+    """
+
+    write: tuple[Path, ...]
+    hide: tuple[Path, ...]
+    read: tuple[Path, ...] = ()
+    network: bool = True
+    network_key: str = ""
+    """Without the network, kernels and jobs with one key share a loopback. With no key each has its own."""
+
+    def can_read(self, path: str | os.PathLike[str]) -> bool:
+        """Whether the host may read `path` for a kernel, as the file system now stands."""
+        return Layout(self).access(path) >= READ
+
+    def can_write(self, path: str | os.PathLike[str]) -> bool:
+        return Layout(self).access(path) == WRITE
+
+
+class Layout:
+    """A grant laid over the file system at one moment, with its links resolved."""
+
+    def __init__(self, grant: Grant) -> None:
+        self._links: dict[str, str | None] = {}
+        given = ((HIDE, grant.hide), (READ, grant.read), (WRITE, (*grant.write, Path("/dev/shm"))))
+        entries = [
+            (access, route) for access, paths in given for path in paths if (route := self.route(path))
+        ]
+        claimed = _zones(entries)
+        entries = [
+            (access, route)
+            for access, route in entries
+            if access == HIDE
+            or not any(self._links.get(step) and access_at(claimed, parent(step)) == WRITE for step in route)
+        ]
+        self.zones = _zones(entries)
+        self.pins = sorted(
+            {
+                step
+                for access, route in entries
+                if access != WRITE and os.path.lexists(route[-1])
+                for step in route[:-1]
+                if access_at(self.zones, parent(step)) == WRITE
+            }
+        )
+
+    def access(self, path: str | os.PathLike[str]) -> int:
+        route = self.route(path)
+        if not route or any(map(_PROCESS_FILES.match, route)):
+            return HIDE
+        return WRITE if route[-1] == os.devnull else access_at(self.zones, route[-1])
+
+    def route(self, path: str | os.PathLike[str]) -> list[str]:
+        """Every folder and link that opening `path` passes, and last where it ends. Empty if it cannot end."""
+        text = os.fspath(path)
+        if "\0" in text:
+            return []
+        ahead = (text if text.startswith("/") else f"{os.getcwd()}/{text}").split("/")[::-1]
+        here, route, links = "/", [], 0
+        while ahead:
+            if (name := ahead.pop()) == "..":
+                here = parent(here)
+            elif name not in ("", "."):
+                route.append(step := f"{here.rstrip('/')}/{name}")
+                if (target := self._link(step)) is None:
+                    here = step
+                    continue
+                if (links := links + 1) > _MAX_LINKS:
+                    return []
+                ahead += target.split("/")[::-1]
+                if target.startswith("/"):
+                    here = "/"
+        return route if route[-1:] == [here] else [*route, here]
+
+    def _link(self, path: str) -> str | None:
+        if path not in self._links:
+            try:
+                self._links[path] = os.readlink(path)
+            except (OSError, ValueError):
+                self._links[path] = None
+        return self._links[path]
+
+
+def _zones(entries: list[tuple[int, list[str]]]) -> Zones:
+    """Later entries win ties. One that changes nothing is left out."""
+    wanted = {"/": READ} | {route[-1]: access for access, route in entries} | {DEV: HIDE}
+    zones = {"/": wanted["/"]}
+    for path in sorted(wanted):
+        if path == DEV or wanted[path] != access_at(zones, path):
+            zones[path] = wanted[path]
+    return zones
+
+
+def secret_stores(env: Mapping[str, str]) -> list[Path]:
+    """Where well-known programs keep credentials, for a user with this environment. They need not exist."""
+    home = env.get("HOME") or os.path.expanduser("~")
+    paths = [f"{home}/{name}" for name in _IN_HOME.split()]
+    for (variable, default), names in _IN_BASE_FOLDERS.items():
+        for folder in filter(None, [env.get(variable), default and f"{home}/{default}"]):
+            paths += [f"{folder}/{name}" for name in names.split()]
+    for variable in _NAMED_BY.split():
+        paths += env.get(variable, "").split(os.pathsep)
+    paths += _OF_THE_SYSTEM.split()
+    # A program is often told to use no file by naming /dev/null.
+    return [Path(path) for path in dict.fromkeys(paths) if path.startswith("/") and path != os.devnull]

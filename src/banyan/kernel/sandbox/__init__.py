@@ -1,0 +1,6 @@
+"""The host's side of the sandbox: what this system can enforce, and how a grant is put to it."""
+
+from banyan.kernel.sandbox.scratch import scratch_environment
+from banyan.kernel.sandbox.system import Support, support
+
+__all__ = ["Support", "scratch_environment", "support"]

@@ -1,0 +1,56 @@
+"""From a grant and limits to the plan that a process applies to itself."""
+
+import os
+import re
+import sys
+
+from banyan.core.errors import KernelError
+from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Plan, Walls, access_at
+from banyan.kernel.grant import Grant, Layout
+from banyan.kernel.sandbox import seatbelt
+from banyan.kernel.sandbox.system import support
+
+_PLAIN_DEVICES = re.compile(r"null|zero|full|u?random|tty|ptmx|pts")
+_GPU_DEVICES = re.compile(r"nvidia.*|dri|kfd|dxg|accel\d*|nvhost-.*|nvmap|nvgpu")
+_NAME_SERVICES = ("/run/nscd", "/run/systemd/resolve")
+_LOCAL_SERVICES = ("/run/systemd/userdb", "/var/lib/sss/pipes/nss", "/run/nvidia-persistenced")
+
+
+def make_plan(grant: Grant | None, memory_limit: int | None, process_limit: int | None) -> Plan:
+    """Raises KernelError if this system cannot enforce the grant."""
+    plan = Plan(linux=None, seatbelt=None, memory_limit=memory_limit, process_limit=process_limit)
+    if grant is None:
+        return plan
+    system = support()
+    if not system.files:
+        raise KernelError(f"The sandbox cannot be applied. This system has {system.summary}.")
+    if not grant.network and not system.network:
+        raise KernelError(f"The network cannot be cut off. This system has {system.summary}.")
+    layout = Layout(grant)
+    if layout.zones["/"] == HIDE:
+        raise KernelError("The sandbox cannot hide the whole file system.")
+    if sys.platform == "darwin":
+        plan["seatbelt"] = seatbelt.profile(layout, network=grant.network)
+    else:
+        plan["linux"] = _walls(layout, grant.network, system.mounts)
+    return plan
+
+
+def _walls(layout: Layout, network: bool, mounts: bool) -> Walls:
+    names = os.listdir(DEV)
+    gpus = list(filter(_GPU_DEVICES.fullmatch, names))
+    devices = [f"{DEV}/{name}" for name in (*filter(_PLAIN_DEVICES.fullmatch, names), *gpus)]
+    zones = layout.zones
+    if gpus and mounts and access_at(zones, "/proc") == READ:
+        # CUDA fails to start unless it can name its threads, under /proc/PID. The rest of /proc stays closed.
+        with os.scandir("/proc") as entries:
+            rest = [each.path for each in entries if not each.name.isdigit() and not each.is_symlink()]
+        zones = dict(sorted((dict.fromkeys(rest, READ) | zones | {"/proc": WRITE}).items()))
+    sockets = [*_LOCAL_SERVICES, *(_NAME_SERVICES if network else ())]
+    return Walls(
+        zones=zones,
+        pins=layout.pins,
+        devices=[route[-1] for path in devices if (route := layout.route(path))],
+        sockets=[route[-1] for path in sockets if (route := layout.route(path))],
+        mounts=mounts,
+    )

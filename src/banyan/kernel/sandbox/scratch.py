@@ -1,0 +1,75 @@
+"""Pointing temporary files and build caches at folders that a kernel may write."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from banyan.kernel.files import Folder
+
+_CACHES = {
+    "XDG_CACHE_HOME": "xdg",
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "npm_config_cache": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "CARGO_HOME": "cargo",
+    "GOCACHE": "go/build",
+    "GOPATH": "go/path",
+    "GOMODCACHE": "go/modules",
+    "GRADLE_USER_HOME": "gradle",
+    "CCACHE_DIR": "ccache",
+    "MPLCONFIGDIR": "matplotlib",
+    "IPYTHONDIR": "ipython",
+    "HF_HOME": "huggingface",
+    "HF_HUB_CACHE": "huggingface/hub",
+    "HF_DATASETS_CACHE": "huggingface/datasets",
+    "TORCH_HOME": "torch",
+    "TRITON_CACHE_DIR": "triton",
+    "CUDA_CACHE_PATH": "cuda",
+}
+_SECRET_SETTING = re.compile(r"^[^=\n]*(auth|token|password|secret|key|otp)[^=\n]*=.*\n?", re.I | re.M)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def scratch_environment(env: Mapping[str, str], *, tmp: Path, cache: Path) -> dict[str, str]:
+    """The variables to add to `env`. Both folders must exist, and `tmp` should have a short path.
+
+    The user's settings for cargo are linked into `cache`. Those for npm and pip are in hidden files, and
+    are copied there without their credentials.
+    """
+    added = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(tmp))
+    added |= {variable: str(cache / name) for variable, name in _CACHES.items()}
+    home = Path(env.get("HOME") or os.path.expanduser("~"))
+    npmrc = env.get("npm_config_userconfig") or env.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc"
+    if _copy_settings(Path(npmrc), cache / "npmrc"):
+        added["npm_config_userconfig"] = str(cache / "npmrc")
+    config = Path(env.get("XDG_CONFIG_HOME") or home / ".config")
+    if "PIP_CONFIG_FILE" not in env and any(
+        _copy_settings(folder / "pip.conf", cache / "pip.conf") for folder in (config / "pip", home / ".pip")
+    ):
+        added["PIP_CONFIG_FILE"] = str(cache / "pip.conf")
+    # npm reads its variables in either case.
+    added |= {name: added[name.lower()] for name in env if name.lower() in added}
+    _link_cargo_settings(Path(env.get("CARGO_HOME") or home / ".cargo"), cache)
+    return added
+
+
+def _copy_settings(source: Path, target: Path) -> bool:
+    """Neither the file nor its folder may be a link, which a kernel that runs in `~` could have made."""
+    try:
+        with Folder(source.parent.parent, source.parent.name) as folder, folder.read(source.name) as file:
+            text = os.fsdecode(file.read(1 << 20))
+        with Folder(target.parent) as folder, folder.create(target.name) as file:
+            file.write(os.fsencode(_URL_LOGIN.sub("", _SECRET_SETTING.sub("", text))))
+    except OSError:
+        return False
+    return True
+
+
+def _link_cargo_settings(cargo_home: Path, cache: Path) -> None:
+    for name in ("config", "config.toml"):
+        if os.path.exists(cargo_home / name) and cargo_home != cache / "cargo":
+            with suppress(OSError), Folder(cache, "cargo", create=True) as folder:
+                os.symlink(cargo_home / name, name, dir_fd=folder.fd)

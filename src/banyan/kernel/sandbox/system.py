@@ -1,0 +1,87 @@
+"""What this operating system can enforce."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from banyan import guest
+from banyan.kernel.spec import clean_environment
+
+_TRIAL_S = 20
+_GAPS_BEFORE = {
+    2: "Files cannot be renamed or linked from one folder to another, which breaks some tools (Linux 5.19 can).",
+    3: "Files outside the grant can be truncated (Linux 6.2 stops that).",
+    6: "A kernel can signal your other processes and reach abstract Unix sockets (Linux 6.12 stops that).",
+    9: "A kernel can connect to Unix sockets such as Docker's or the session bus, and act through them "
+    "(Linux 7.1 stops that).",
+}
+_GAPS_WITHOUT_MOUNTS = (
+    "A writable folder that holds something hidden cannot gain or lose entries, nor can those between the two.",
+    "The names in hidden folders can be listed, and your other terminals can be opened.",
+    "The mode and times of your files outside the grant can be changed.",
+)
+_GAPS_OF_MACOS = (
+    "The macOS sandbox is untested.",
+    "Without the network, servers on this machine's loopback can still be reached.",
+    "System services such as launchd and the keychain can be asked to act for a kernel.",
+    "Memory and process limits are not enforced.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    files: bool
+    """Whether a grant can be applied at all."""
+    network: bool
+    """Whether the network can be cut off."""
+    summary: str
+    gaps: tuple[str, ...]
+    mounts: bool = False
+    """Whether a kernel gets a private mount namespace."""
+
+
+@cache
+def support() -> Support:
+    """On Linux, the first call runs two short processes."""
+    if sys.platform == "darwin":
+        return Support(True, True, "Seatbelt (untested)", _GAPS_OF_MACOS)
+    from banyan.guest.confine import landlock
+
+    try:
+        if sys.platform != "linux":
+            raise OSError(f"this is {sys.platform}")
+        version = landlock.version()
+    except OSError as error:
+        summary = f"none: it needs Linux 5.13 or later with Landlock enabled ({error.strerror or error})"
+        return Support(False, False, summary, ("Nothing is confined.",))
+    gaps = [gap for since, gap in _GAPS_BEFORE.items() if version < since]
+    no_mounts = _failure("mounts")
+    if no_network := no_mounts or _failure("network"):
+        gaps.append(f"The network cannot be cut off, because a namespace was refused ({no_network}).")
+    if no_mounts:
+        gaps += _GAPS_WITHOUT_MOUNTS
+    kinds = (
+        "no namespaces" if no_mounts else "mount namespaces" if no_network else "mount and network namespaces"
+    )
+    return Support(True, not no_network, f"Landlock ABI {version}, with {kinds}", tuple(gaps), not no_mounts)
+
+
+def trial_command(task: str) -> list[str]:
+    """The guest imports nothing else of Banyan, so it can be loaded as a package of its own."""
+    code = (
+        "import sys; sys.path.append(sys.argv[1]); from guest.confine import trial; trial.main(sys.argv[2])"
+    )
+    return [sys.executable, "-I", "-S", "-c", code, str(Path(guest.__file__).parents[1]), task]
+
+
+def _failure(task: str) -> str | None:
+    try:
+        done = subprocess.run(
+            trial_command(task), input=b"", capture_output=True, env=clean_environment(), timeout=_TRIAL_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    said = done.stdout.decode(errors="replace").strip()
+    return None if said == "ok" else said or f"exit code {done.returncode}"
