@@ -1,13 +1,15 @@
 """The loop: ask the model, run its cells, record what happened."""
 
+import dataclasses
 from typing import Protocol, TypeVar
 
 from banyan.agent import compaction
+from banyan.agent.hints import REPEATED
 from banyan.agent.profile import Profile
 from banyan.agent.replies import Cell, cell_of, checked
 from banyan.agent.transcript import Transcript
 from banyan.core.errors import ProviderError, Stuck
-from banyan.core.events import BaseEvent, CellEnded, Stripped
+from banyan.core.events import BaseEvent, CellEnded, SessionStarted, Stripped
 from banyan.core.messages import AssistantMessage, ToolResult
 from banyan.core.settings import Settings
 from banyan.models.gateway import LEAST_ROOM, Answer, Call
@@ -17,6 +19,7 @@ from banyan.models.provider import Request
 E = TypeVar("E", bound=BaseEvent)
 
 _MOST_SETBACKS = 3
+_UNSTICKING_TEMPERATURE = 1.0
 
 
 class Session(Protocol):
@@ -26,7 +29,7 @@ class Session(Protocol):
     """Set, even to "", to compact before the next step."""
 
     @property
-    def id(self) -> str: ...
+    def started(self) -> SessionStarted: ...
 
     @property
     def transcript(self) -> Transcript: ...
@@ -53,38 +56,44 @@ class Agent:
     def __init__(self, session: Session, world: World) -> None:
         self._session, self._world = session, world
         self._setbacks = 0
+        self._last_cell: Cell | str | None = None
 
     async def step(self, model: Model) -> None:
         """One model call and the cells it asks for. Raises LimitReached, ProviderError or Stuck."""
         session, transcript = self._session, self._session.transcript
         profile = Profile.of(session.settings, model)
         if not transcript.prompt or transcript.prompt.profile != profile.name:
-            await session.persist(profile.prompt(transcript.last_event))
+            await session.persist(profile.prompt(session.started.id))
         await self._world.read_inbox(model, profile)
         if not transcript.in_turn:
             return
         await self._make_room(model, profile)
 
         try:
-            answer = await self._ask(model)
+            answer = await self._ask(model, profile)
         except ProviderError as error:
             await self._adapt(error, model)
             return
         reply = await session.persist(checked(answer, transcript.call_ids))
-        if reply.correction:
-            self._set_back(f"The model keeps giving unusable replies. It was told: {reply.correction}")
+        setback = reply.correction
+        for call in reply.message.calls:
+            cell = cell_of(call)
+            # Decoding greedily, a small model that repeats a cell once would repeat it for ever.
+            cell, self._last_cell = (REPEATED if profile.small and cell == self._last_cell else cell), cell
+            if isinstance(cell, Cell):
+                await self._world.run_cell(call.id, cell, profile, reply.id)
+            else:
+                setback = (await session.persist(CellEnded(call.id, "not_run", cell, cause=reply.id))).output
+        if setback:
+            self._set_back(f"The model keeps giving unusable replies. It was told: {setback}")
         else:
             self._setbacks = 0
 
-        for call in reply.message.calls:
-            if isinstance(cell := cell_of(call), Cell):
-                await self._world.run_cell(call.id, cell, profile, reply.id)
-            else:
-                await session.persist(CellEnded(call.id, "not_run", cell, cause=reply.id))
-
-    async def _ask(self, model: Model) -> Answer:
+    async def _ask(self, model: Model, profile: Profile) -> Answer:
         session, transcript = self._session, self._session.transcript
-        request = transcript.request(session.settings.thinking, cache_key=session.id)
+        request = transcript.request(session.settings.thinking, cache_key=session.started.session)
+        if profile.small and self._setbacks:
+            request = dataclasses.replace(request, temperature=_UNSTICKING_TEMPERATURE)
         size, estimate = transcript.tokens(model.token_ratio), transcript.estimate
         answer = await self._world.call(
             model, Call(request, transcript.last_event, size, transcript.opens_turn)

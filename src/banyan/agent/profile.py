@@ -32,7 +32,7 @@ class Profile:
 
     @property
     def preview_chars(self) -> int:
-        return 360 if self.small else 600
+        return 260 if self.small else 600
 
     def prompt(self, cause: int | None) -> PromptFixed:
         properties = {"code": {"type": "string"}} | ({} if self.small else {"timeout_s": {"type": "number"}})
@@ -45,10 +45,15 @@ class Profile:
 
 def _example() -> tuple[Message, ...]:
     """A small model follows one worked exchange far better than any instruction."""
-    code = 'lines = context.splitlines()\nprint(sum(1 for line in lines if "WARN" in line))'
+    task = "`context` is a str with the text of app.log. It starts:\n09:14 WARN disk low\n...\n\n"
+    code = (
+        "from collections import Counter\n"
+        "rows = [line.split() for line in context.splitlines()]\n"
+        'print(Counter(row[2] for row in rows if row[1] == "WARN").most_common(1))'
+    )
     return (
-        UserMessage("`context` is a str with the text of app.log.\n\nHow many lines contain WARN?"),
+        UserMessage(task + "Which component has the most WARN lines?"),
         AssistantMessage((ToolCall("example", TOOL_NAME, json.dumps({"code": code})),)),
-        ToolResult("example", "17\n"),
-        AssistantMessage((Text("17 lines contain WARN."),)),
+        ToolResult("example", "[('net', 17)]\n"),
+        AssistantMessage((Text("The component net has the most: 17."),)),
     )

@@ -108,14 +108,23 @@ class Session:
         return await self._client._execute(commands.Wait(self.id), Result)
 
     async def send(
-        self, text: str, *, follow_up: bool = False, context: object = None, **settings: Any
+        self,
+        text: str,
+        *,
+        follow_up: bool = False,
+        context: object = None,
+        env: Mapping[str, str] | None = None,
+        **settings: Any,
     ) -> None:
-        """Queue a message for the next step, or for after the turn. It is on disk when this returns."""
+        """Queue a message for the next step, or for after the turn. It is on disk when this returns.
+
+        `settings` change the session's from now on. `env` is used if the tree no longer has its own.
+        """
         inputs, data = _context(context)
         command = commands.Send(
             self.id,
             valid_unicode(text),
-            origin(),
+            origin(env=env),
             "follow_up" if follow_up else "steer",
             _options(settings),
             inputs,

@@ -18,6 +18,8 @@ class Files(Mapping[str, str]):
         self._paths = paths
 
     def path(self, name: str | os.PathLike[str]) -> Path:
+        if not isinstance(name, str | os.PathLike):
+            raise KeyError(f"{name!r}: the keys of `context` are file names")
         key = os.fspath(name)
         if key in self._paths:
             return Path(self._paths[key])

@@ -75,7 +75,7 @@ def decode(data: bytes) -> Decoded:
 def _unmarked_utf16(head: bytes) -> str | None:
     half = len(head) // 2
     even, odd = head[::2].count(0), head[1::2].count(0)
-    if half < 2 or min(even, odd) > half // 50 or max(even, odd) < half // 5:
+    if half < 2 or min(even, odd) > half // 50 or max(even, odd) <= half // 5:
         return None
     encoding = "utf-16-le" if odd > even else "utf-16-be"
     # An array of small 16-bit numbers has the same zeros, but decodes to control characters.

@@ -50,6 +50,8 @@ class Request:
     schema: dict[str, Any] | None = None
     """A JSON Schema to constrain the reply with, where the provider can. The prompt states it too."""
     cache_key: str | None = None
+    temperature: float | None = None
+    """Overrides the model's setting for this call."""
 
 
 @dataclass(frozen=True, slots=True)

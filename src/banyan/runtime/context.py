@@ -1,5 +1,6 @@
 """A session's input: what the kernel will load as `context`, and how it is described to the model."""
 
+import csv
 import json
 import os
 import re
@@ -140,14 +141,33 @@ def _describe_text(text: str, preview_chars: int) -> str:
     whole_lines = head.rpartition("\n")[0]
     # Control characters cost six bytes each on the wire, and tell the model nothing.
     head = re.sub(r"[\x00-\x08\x0b-\x1f]", "?", whole_lines if len(whole_lines) > len(head) / 2 else head)
-    return f"{size} It starts:\n{head}\n..."
+    return f"{size}{_how_to_parse(text)} It starts:\n{head}\n..."
+
+
+def _how_to_parse(text: str) -> str:
+    lines = text[:20_000].split("\n")[:-1][:20]
+    if len(lines) < 3:
+        return ""
+    if all(line.startswith("{") and line.endswith("}") for line in lines):
+        return " It is JSON Lines: rows = [json.loads(line) for line in context.splitlines()]."
+    for delimiter in ",;\t":
+        try:
+            header, *rows = csv.reader(lines, delimiter=delimiter)
+        except csv.Error:
+            continue
+        is_header = len(header) > 1 and all(re.fullmatch(r"\D.{0,40}", name) for name in header)
+        if is_header and all(len(row) == len(header) for row in rows):
+            option = "" if delimiter == "," else f", delimiter={delimiter!r}"
+            return f" It is CSV: rows = list(csv.DictReader(io.StringIO(context){option}))."
+    return ""
 
 
 def _describe_files(files: dict[str, str], size: int, preview_chars: int) -> str:
     shown = max(1, preview_chars // 2 // (sum(map(len, list(files)[:20])) // 20 + 12))
     return (
         f"`context` is a mapping of file name to text, like a dict: {len(files):,} files, "
-        f"{format_bytes(size)}. Its keys: {listing(map(repr, files), min(shown, 20))}."
+        f"{format_bytes(size)}. Its keys: {listing(map(repr, files), min(shown, 20))}. "
+        "Read them with: for name, text in context.items()"
     )
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
+from banyan.agent.hints import hint
 from banyan.agent.loop import Agent
 from banyan.agent.profile import Profile
 from banyan.agent.replies import Cell
@@ -136,12 +137,13 @@ class _Driver:
             if not running.done():
                 kernel.interrupt()
             outcome = await running
-            await session.host.commit(lambda: self._end_cell(started, outcome, news))
+            await session.host.commit(lambda: self._end_cell(started, outcome, news, profile))
             session.taken.clear()
 
-    def _end_cell(self, started: ev.CellStarted, outcome: Outcome, news: str) -> None:
+    def _end_cell(self, started: ev.CellStarted, outcome: Outcome, news: str, profile: Profile) -> None:
         session = self._session
-        output = f"{news}\n{outcome.output}" if news else outcome.output
+        advice = hint(outcome.status, outcome.output) if profile.small else ""
+        output = "\n".join(filter(None, (news, outcome.output, advice)))
         ended = session.record(
             ev.CellEnded(
                 started.call_id, outcome.status, output, outcome.images, outcome.duration_s, cause=started.id

@@ -21,7 +21,7 @@ DEFAULT_LIMIT_NOTICE = (
     "Set your own with --max-tokens, --max-cost, --max-time, --max-steps or --max-turns."
 )
 _ADVICE = {
-    0.95: "Give your answer now, with what you have.",
+    0.95: "Report now what you have and what is unfinished. Do not guess.",
     0.8: "Start wrapping up, and submit() what you have.",
 }
 

@@ -42,7 +42,8 @@ class ChatProvider:
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
         endpoint, dialect = self._http.endpoint, self._history.dialect
-        body = encode_request(request, self._model, self._history, self._temperature)
+        temperature = self._temperature if request.temperature is None else request.temperature
+        body = encode_request(request, self._model, self._history, temperature)
         headers = {"Content-Type": "application/json", "X-Banyan-Purpose": request.purpose}
         builder = ReplyBuilder(on_delta, endpoint.key)
         try:

@@ -99,8 +99,9 @@ class HostedProvider:
             "framing_announcement": "never",
             "extra_headers": {"X-Banyan-Purpose": request.purpose},
         }
-        if self._temperature is not None:
-            settings["temperature"] = self._temperature
+        temperature = self._temperature if request.temperature is None else request.temperature
+        if temperature is not None:
+            settings["temperature"] = temperature
         if request.thinking is not None:
             settings["thinking"] = request.thinking != "off" and request.thinking
         if self._wire in ("anthropic", "gemini"):

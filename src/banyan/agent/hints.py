@@ -1,0 +1,29 @@
+"""Help for small models, which rarely find their own way out of an error."""
+
+import re
+import sys
+
+from banyan.core.events import CellStatus
+
+REPEATED = "You already ran exactly this code. Solve it in a different, simpler way, or give your answer."
+
+_HINTS = {
+    "ModuleNotFoundError": "Use only the standard library.",
+    "FileNotFoundError": "Do not open the input. Its text is in `context`.",
+    "File name too long": "`context` is the text itself, not a file name.",
+    "string indices must be integers": "That is a str. Parse it first, with json.loads or csv.DictReader.",
+    "'Files' object": "`context` maps file names to text. Use: for name, text in context.items()",
+}
+
+
+def hint(status: CellStatus, output: str) -> str:
+    """A line to add to a cell's output, or ""."""
+    if status == "ok":
+        return "" if output.strip() else "Nothing was printed. Use print() if you need to see a value."
+    if status != "error":
+        return ""
+    missing = re.search(r"name '(\w+)' is not defined", output)
+    if missing and missing[1] in sys.stdlib_module_names:
+        return f"Add `import {missing[1]}` and run the code again."
+    advice = next((text for sign, text in _HINTS.items() if sign in output), "")
+    return f"{advice} Write corrected code.".strip()

@@ -1,0 +1,167 @@
+import json
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from banyan.core.version import VERSION
+from support.lab import Latch, blocks_until, is_gone, pid_in, roles, wait_until
+from support.model_server import cell, reply
+
+
+def speak(cli, command, **changes):
+    address = json.loads((cli.home / "daemon.json").read_text())
+    request = {"protocol": 1, "version": VERSION, "token": address["token"], "command": command} | changes
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address["socket"])
+        connection.sendall(json.dumps(request).encode() + b"\n")
+        return json.loads(connection.makefile().readline())
+
+
+def test_a2_h1_a_killed_tree_goes_on_by_itself_and_no_cell_runs_twice(cli):
+    latch = Latch()
+    hang = "import os, time\nopen('ran', 'a').write('x'); open('pid', 'w').write(f'{os.getpid()}\\n'); time.sleep(600)"
+    scripts = {
+        "root": [
+            cell("kids = [await rlm('busy'), await rlm('thinking')]"),
+            lambda seen: reply(f"{seen.text.count('[Child')} notices"),
+        ],
+        "busy": [cell("saved = 42"), cell(hang), cell("submit(saved)"), reply("ok")],
+    }
+    cli.server.script = roles(**scripts, thinking=latch.holding(reply("never")))
+    client = cli.spawn("run", "root", "--name", "job")
+    kernel = wait_until(lambda: pid_in(cli.project / "pid"))
+    wait_until(latch.reached.is_set)
+    wait_until(
+        lambda: any(
+            "saved" in path.read_text() for path in (cli.root / "home-scratch").rglob("snapshots/*.json")
+        )
+    )
+    cli("send", "thinking", "ACCEPTED")
+    cli.server.script = roles(**scripts, thinking=lambda seen: reply(f"read {seen.text.count('ACCEPTED')}"))
+    cli.kill_daemon()
+
+    assert client.communicate(timeout=90)[0] == b"2 notices\n"
+    assert (cli.json("show", "busy")["answer"], cli.json("show", "thinking")["answer"]) == (42, "read 1")
+    assert (cli.project / "ran").read_text() == "x"
+    assert "unknown" in [event["status"] for event in cli.events("busy", "cell_ended")]
+    assert [row["calls"] for row in cli.json("usage", "job")["rows"] if row["estimated"]] == [1]
+    assert is_gone(kernel)
+
+
+@pytest.mark.parametrize("job_is_killed", [False, True])
+def test_a_job_outlives_the_daemon_or_is_reported_lost(cli, job_is_killed):
+    start = f"await bash('echo $$ > pid; {blocks_until('go')}; echo finished', background=True)"
+    session = cli.detach(roles(root=[cell(start), lambda seen: reply(seen.last)]))
+    job = psutil.Process(wait_until(lambda: pid_in(cli.project / "pid")))
+    wait_until(lambda: len(cli.events(session, "replied")) == 2)
+    cli.kill_daemon()
+    if job_is_killed:
+        job.parent().kill()
+    else:
+        (cli.project / "go").touch()
+    assert ("was lost" if job_is_killed else "exited with code 0") in cli("wait", session)[0]
+    assert is_gone(job.pid)
+
+
+def test_shutdown_keeps_unfinished_work_and_its_variables(cli):
+    latch = Latch()
+    session = cli.detach(roles(root=[cell("x = 5"), latch.holding(reply("never"))]))
+    wait_until(latch.reached.is_set)
+    cli("shutdown")
+    assert cli.json("status")["running"] is False
+    cli.server.script = [cell("submit(x)"), reply("ok")]
+    assert cli("wait", session)[0] == "5\n"
+
+
+def test_d1_after_a_kill_seven_clients_start_one_daemon(cli):
+    cli("list")
+    cli.kill_daemon()
+    assert (cli.home / "daemon.json").exists()
+    clients = [cli.spawn("list", "--json") for _ in range(7)]
+    assert [client.communicate(timeout=90) for client in clients] == [(b"[]\n", b"")] * 7
+    daemons = [
+        each for each in psutil.process_iter(["cmdline"]) if str(cli.home) in (each.info["cmdline"] or ())
+    ]
+    wait_until(lambda: [each.pid for each in daemons if not is_gone(each.pid)] == [cli.daemon.pid])
+
+
+def test_d2_the_daemon_repairs_its_files_even_in_a_deep_home(cli):
+    cli.home = cli.root / ("deep" * 40)
+    cli.env["BANYAN_HOME"] = str(cli.home)
+    cli("list")
+    daemon = cli.daemon
+    shutil.rmtree(Path(json.loads((cli.home / "daemon.json").read_text())["socket"]).parent)
+    (cli.home / "daemon.json").unlink()
+    assert cli.json("status")["pid"] == daemon.pid
+    cli("shutdown")
+    wait_until(lambda: is_gone(daemon.pid))
+
+
+def test_the_daemon_leaves_when_idle_or_when_its_home_is_deleted(cli):
+    cli("list", env={"BANYAN_IDLE_EXIT": "0"})
+    wait_until(lambda: not (cli.home / "daemon.json").exists())
+    cli("list")
+    daemon = cli.daemon
+    shutil.rmtree(cli.home)
+    wait_until(lambda: is_gone(daemon.pid))
+
+
+def test_d5_each_tree_has_its_own_clients_folder_and_environment(cli):
+    look = cell("import os; submit([os.getcwd(), os.environ.get('ONLY_A'), os.environ.get('WHO')])")
+    cli.server.script = roles(
+        root=[cell("submit(await (await rlm('kid')).result())"), reply("ok")], kid=[look, reply("ok")]
+    )
+    cli("run", "root", env={"BANYAN_API_KEY": "key-of-project-a", "ONLY_A": "1", "WHO": "a"})
+    cli.server.requests.clear()
+    (other := cli.root / "b").mkdir()
+    out, _ = cli("run", "root", cwd=other, env={"BANYAN_API_KEY": "key-of-project-b", "WHO": "b"})
+    assert json.loads(out) == [str(other), None, "b"]
+    assert {seen.headers["authorization"] for seen in cli.server.requests} == {"Bearer key-of-project-b"}
+    assert "BANYAN_API_KEY" not in cli.daemon.environ()
+
+
+def test_the_socket_wants_the_token_and_survives_nonsense(cli):
+    cli("list")
+    assert speak(cli, {"command": "list"}, token="guess")["kind"] == "token"
+    assert speak(cli, {"command": "dance"})["kind"] == "usage"
+    assert speak(cli, 7)["kind"] == "usage"
+    assert speak(cli, {"command": "list"}) == {"type": "done", "value": []}
+
+
+def test_another_release_takes_over_an_idle_daemon_and_is_told_of_a_busy_one(cli):
+    def newer(*arguments):
+        code = "import banyan.core.version as v; v.VERSION = '99.0'; from banyan.cli.main import main; main()"
+        return subprocess.run(
+            [sys.executable, "-c", code, *arguments], env=cli.env, capture_output=True, text=True
+        )
+
+    latch = Latch()
+    session = cli.detach(latch.holding(reply("ok")))
+    refused, daemon = newer("list"), cli.daemon
+    assert (refused.returncode, "banyan shutdown" in refused.stderr) == (1, True)
+    latch.open()
+    cli("wait", session)
+    newer("list")
+    wait_until(lambda: is_gone(daemon.pid))
+
+
+@pytest.mark.parametrize("kind", ["newer", "damaged"])
+def test_a_store_that_cannot_be_read_is_refused_untouched(cli, kind):
+    cli("list")
+    cli("shutdown")
+    store = cli.home / "banyan.db"
+    if kind == "newer":
+        db = sqlite3.connect(store)
+        db.execute("PRAGMA user_version = 999")
+        db.close()
+    else:
+        store.write_bytes(b"not a database" * 100)
+    before = {path.name: path.read_bytes() for path in cli.home.glob("banyan.db*")}
+    assert ("newer Banyan" if kind == "newer" else "not a database") in cli("list", code=1)[1]
+    assert {path.name: path.read_bytes() for path in cli.home.glob("banyan.db*")} == before

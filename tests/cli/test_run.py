@@ -1,0 +1,155 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.lab import Latch, is_gone, pid_in, roles, wait_until
+from support.model_server import cell, http_error, reply
+
+
+def test_the_answer_goes_to_stdout_and_progress_to_stderr(cli):
+    cli.server.script = [
+        cell("print('\\x9b2J' + context.upper())", text="\x1b]0;title\x07"),
+        reply("the answer"),
+    ]
+    out, err = cli("run", "root", "--context", "-", input="café\r\n".encode("cp1252"))
+    assert out == "the answer\n"
+    assert "CAFÉ" in err
+    assert "turn" in err
+    assert not {"\x1b", "\x07", "\x9b"} & set(err)
+
+
+def test_t1_json_mode_waits_for_the_tree_and_ends_with_the_result(cli):
+    def root(seen):
+        return reply(f"{seen.text.count('[Child')} reported")
+
+    cli.server.script = roles(
+        root=[cell("for _ in range(4): await rlm('kid')"), root], kid=[cell("1"), reply("hi")]
+    )
+    *events, result = map(json.loads, cli("run", "root", "--json")[0].splitlines())
+    assert (result["type"], result["status"], result["answer"]) == ("result", "done", "4 reported")
+    fresh, cached, output = map(sum, zip(*cli.server.billed, strict=True))
+    assert result["usage"] == {
+        "input_tokens": fresh,
+        "cached_tokens": cached,
+        "output_tokens": output,
+        "cost_usd": None,
+    }
+    assert sum(event["type"] == "settled" for event in events) == 5
+
+
+def test_t2_a_refused_key_fails_in_every_mode(cli):
+    cli.server.script = lambda seen: http_error(401, {"error": {"message": "Incorrect API key"}})
+    out, err = cli("run", "root", code=1)
+    assert (out, "Incorrect API key" in err) == ("", True)
+    out, err = cli("run", "root", "--json", code=1)
+    assert [json.loads(line) for line in out.splitlines()][-1]["status"] == "failed"
+    assert "Incorrect API key" in err
+
+
+def test_t2_bad_input_exits_2_and_spends_nothing(cli):
+    for arguments, told in [
+        ([], "standard input is empty"),
+        (["root", "--context", "nope.txt"], "nope.txt does not exist"),
+        (["root", "--max-tokens", "lots"], "--max-tokens: 'lots' is not a count"),
+        (["root", "--max-cost", "1"], "--price"),
+        (["root", "--session", "nobody"], "no session 'nobody'"),
+        (["root", "--continue"], "No session was started"),
+    ]:
+        out, err = cli("run", *arguments, "--json", code=2)
+        assert told in err
+        assert json.loads(out)["status"] == "failed"
+    assert cli.server.requests == []
+
+
+def test_exit_codes_and_going_on(cli):
+    cli.server.script = lambda seen: cell("n = globals().get('n', 0) + 1", text="partial")
+    assert cli("run", "root", "--max-steps", "2", code=3)[0] == "partial\n"
+    cli.server.script = [cell("submit(n)"), reply("ok")]
+    assert cli("run", "--continue", "--max-steps", "9")[0] == "2\n"
+    cli.server.script = lambda seen: reply("stuck")
+    cli("run", "root", "--gate", "false", "--max-turns", "2", code=4)
+    cli.server.script = lambda seen: http_error(402, {"error": {"message": "Insufficient credit balance"}})
+    cli("run", input=b"root from stdin", code=5)
+
+
+def test_ctrl_c_stops_the_tree(cli):
+    cli.server.script = roles(
+        root=cell("await (await rlm('kid')).result()"), kid=cell("!echo $$ > pid; tail -f /dev/null")
+    )
+    client = cli.spawn("run", "root")
+    pid = wait_until(lambda: pid_in(cli.project / "pid"))
+    client.send_signal(signal.SIGINT)
+    assert client.wait(60) == 130
+    assert [view["status"] for view in cli.json("list")] == ["interrupted", "interrupted"]
+    assert is_gone(pid)
+
+
+def test_a_client_that_vanishes_or_stalls_does_not_hold_up_the_run(cli):
+    latch = Latch()
+    noisy = cell("print('x' * 10_000)")
+    cli.server.script = roles(root=[latch.holding(noisy), *[noisy] * 80, reply("finished")])
+    client = cli.spawn("run", "root", "--name", "job", "--context-window", "2M")
+    wait_until(latch.reached.is_set)
+    client.kill()
+    unread = cli.spawn("log", "job", "--follow", "--json")
+    unread.stdout.peek(1)
+    latch.open()
+    assert cli("wait", "job")[0] == "finished\n"
+    assert [json.loads(line) for line in unread.stdout] == cli.json("log", "job")
+
+
+def test_settings_come_from_flags_then_the_environment_then_the_project_then_the_user(cli):
+    user = cli.root / "user/.config/banyan/config.toml"
+    user.parent.mkdir(parents=True)
+    user.write_text("max_steps = 1\nmax_turns = 1\nmax_tokens = '1M'\nmax-depth = 1\n")
+    (cli.project / ".banyan").mkdir()
+    (cli.project / ".banyan/config.toml").write_bytes(
+        "max_steps = 2\r\nmax_turns = 2\r\nmax_tokens = '900k'\r\n".encode("utf-8-sig")
+    )
+    session = cli.detach(
+        [reply("ok")], "--max-steps", "4", env={"BANYAN_MAX_STEPS": "3", "BANYAN_MAX_TURNS": "3"}
+    )
+    settings = cli.events(session, "session_started")[0]["settings"]
+    assert [settings[name] for name in ("max_steps", "max_turns", "max_tokens", "max_depth")] == [
+        4,
+        3,
+        900_000,
+        1,
+    ]
+    user.write_text("max_stepz = 1")
+    assert f"max_stepz in {user}" in cli("run", "root", code=2)[1]
+
+
+def test_at_a_terminal_it_asks_before_downloading_the_embedded_model(cli):
+    ours, theirs = pty.openpty()
+    env = {name: value for name, value in cli.env.items() if name not in ("BANYAN_MODEL", "BANYAN_BASE_URL")}
+    with subprocess.Popen(
+        [sys.executable, "-m", "banyan", "run", "hi"], env=env, cwd=cli.project, stdin=theirs, stderr=theirs
+    ) as client:
+        seen = b""
+        while b"Download it?" not in seen:
+            seen += os.read(ours, 4096)
+        os.write(ours, b"n\n")
+        assert client.wait(60) == 2
+    assert b"GB" in seen
+    assert cli.json("list") == []
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["help"], ["--help"], ["--version"], ["help", "run"], ["status"], ["shutdown"], ["doctor", "--unit"]],
+)
+def test_t5_these_commands_create_no_state(cli, arguments):
+    assert any(cli(*arguments))
+    assert not cli.home.exists()
+
+
+def test_t5_an_unknown_word_never_becomes_a_paid_prompt(cli):
+    cli("stauts", code=2)
+    cli("stop", code=2)
+    assert not cli.home.exists()

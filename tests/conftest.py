@@ -1,0 +1,31 @@
+import logging
+
+import pytest
+
+from support.lab import Cli, Lab
+from support.model_server import ModelServer
+
+
+@pytest.fixture
+def server():
+    with ModelServer() as server:
+        yield server
+    assert server.violations == []
+
+
+@pytest.fixture
+async def lab(tmp_path, server, caplog):
+    lab = Lab(tmp_path, server)
+    await lab.open()
+    yield lab
+    await lab.close()
+    assert [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR] == []
+
+
+@pytest.fixture
+def cli(tmp_path, server):
+    cli = Cli(tmp_path, server)
+    yield cli
+    cli.close()
+    log = cli.home / "daemon.log"
+    assert "Traceback" not in (log.read_text() if log.exists() else "")

@@ -1,0 +1,123 @@
+"""Unloading, revival, interruption and a full disk."""
+
+import asyncio
+
+from banyan.core import commands
+from support.lab import PATIENCE_S, Latch, is_gone, roles, until
+from support.model_server import cell, reply
+
+PID = "import os; os.getpid()"
+
+
+async def states(lab, wanted):
+    async with asyncio.timeout(PATIENCE_S):
+        while [view.state for view in await lab.runtime.sessions()] != wanted:
+            await asyncio.sleep(0.01)
+
+
+async def test_d7_an_idle_session_is_unloaded_and_revived_with_variables_and_handles(lab):
+    await lab.open(idle_unload=0.05)
+    first = "kid = await rlm('kid'); answer = [await kid.result()]; same = answer\ndef double(): return answer * 2"
+    run = await lab.run([cell(first, PID), reply("gold"), reply("ok")])
+    await states(lab, ["inactive", "inactive"])
+    await until(lambda: is_gone(int(run.outputs[-1])))
+    await until(lambda: not lab.runtime._service._scheduler.trees)
+    run = await lab.go_on(run, [cell("same.append(await kid.result()); double(), kid.status"), reply("ok")])
+    assert run.outputs[-1] == "(['gold', 'gold', 'gold', 'gold'], 'completed')"
+    assert "Kernel restarted" not in lab.turns()[-1].text
+
+
+async def test_d7_a_stuck_session_blocks_no_other(lab):
+    await lab.open(idle_unload=0.05)
+    stuck = "class Stuck:\n    def __reduce__(self):\n        import os, time\n        while not os.path.exists('go'): time.sleep(0.01)\n        return int, ()\nx = Stuck()"
+    await lab.run([cell(stuck), reply("ok")])
+    await lab.run([cell("y = 1"), reply("ok")])
+    await states(lab, ["idle", "inactive"])
+    (lab.project / "go").touch()
+
+
+async def test_the_least_recently_used_kernel_goes_when_memory_is_short(lab):
+    await lab.open(kernel_memory="150MB")
+    for _ in range(2):
+        await lab.run([cell("data = b'x' * 100_000_000"), reply("ok")])
+    await states(lab, ["inactive", "idle"])
+
+
+async def test_a_large_kernel_is_told_of_collect_and_dropped_values_come_back(lab):
+    await lab.open(kernel_memory="60MB")
+    collect = """
+print((await kernel.usage())['variables'][0]['name'], await (await kernel.collect()).result())
+await kernel.drop(['big']); print('big' in globals())
+await kernel.restore(['big']); len(big)
+"""
+
+    def root(seen):
+        return (
+            reply("ok")
+            if "drop big" in seen.text
+            else cell(collect)
+            if "[Memory]" in seen.text
+            else cell("await asyncio.sleep(0.1)")
+        )
+
+    collector = [cell("submit('drop ' + context['variables'][0]['name'])"), reply("x")]
+    run = await lab.run(roles(root=[cell("small = 1; big = b'x' * 50_000_000"), root], Your=collector))
+    assert run.outputs[-1] == "big drop big\nFalse\n50000000"
+
+
+async def test_a_steer_arrives_at_the_next_step_and_a_follow_up_after_the_turn(lab):
+    latch = Latch()
+    session = await lab.start(roles(root=[latch.holding(cell("1")), reply("first"), reply("second")]))
+    await until(latch.reached.is_set)
+    await session.send("LATER", follow_up=True)
+    await session.send("NOW")
+    latch.open()
+    assert (await session.wait()).answer == "second"
+    assert [("NOW" in seen.last, "LATER" in seen.last) for seen in lab.turns()[1:]] == [
+        (True, False),
+        (False, True),
+    ]
+
+
+async def test_a3_after_a_stop_messages_and_beats_are_visibly_held_then_delivered(lab):
+    root_latch, kid_latch = Latch(), Latch()
+    start = cell("await rlm_heartbeat.create('tick', '1s'); await rlm('kid')")
+
+    async def kid_reports(seen):
+        await until(root_latch.reached.is_set)
+        return cell("await agent_message.send('REPORT', receiver_role='parent')")
+
+    session = await lab.start(
+        roles(root=[start, root_latch.holding(reply("x"))], kid=[kid_reports, kid_latch.holding(reply("x"))])
+    )
+    await until(kid_latch.reached.is_set)
+    await session.stop()
+    root = (await lab.runtime.sessions())[0]
+    assert (root.status, root.queued >= 2) == ("interrupted", True)
+    assert [each.held for each in await lab.runtime._execute(commands.ListSchedules(), list)] == [True]
+
+    lab.server.script = lambda seen: reply("ok")
+    await session.send("go on")
+    await until(lambda: "[Heartbeat" in lab.turns()[-1].text)
+    assert lab.turns()[-1].text.count("[Message from child kid]\nREPORT") == 1
+
+
+async def test_d3_a_full_disk_pauses_work_and_loses_nothing(lab):
+    latch = Latch()
+    big = cell("open('ran', 'a').write('x'); print('y' * 9000)", text="z" * 20_000)
+    session = await lab.start(roles(root=[cell("kept = 1"), latch.holding(big), cell("kept"), reply("ok")]))
+    await until(latch.reached.is_set)
+    host = lab.runtime._service.host
+    host.log.db.execute("PRAGMA max_page_count = 1")
+    latch.open()
+    await until(lambda: host.problem)
+    [view] = await lab.runtime.sessions()
+    assert view.status == "paused"
+    assert "disk is full" in view.reason
+
+    host.log.db.execute("PRAGMA max_page_count = 1000000")
+    run = await lab.finish(session)
+    assert (run.ending, run.outputs[-1], len(lab.turns())) == (("done", "ok"), "1", 4)
+    assert (lab.project / "ran").read_text() == "x"
+    assert [event.id for event in run.events] == list(range(1, len(run.events) + 1))
+    assert await host.log.damage() is None
