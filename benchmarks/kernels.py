@@ -1,4 +1,4 @@
-"""Measure kernels: start, cell and memory with many alive, and snapshots of large state.
+"""Measure kernels: start, cell and memory with many alive, the sandbox's cost, and snapshots of large state.
 
 Usage: python benchmarks/kernels.py [KERNELS]
 """
@@ -10,11 +10,14 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from banyan.kernel.grant import Grant, secret_stores
 from banyan.kernel.kernel import Kernel
 from banyan.kernel.pool import Kernels
+from banyan.kernel.sandbox import support
 from banyan.kernel.snapshots import find_snapshot
 from banyan.kernel.spec import KernelSpec
 
@@ -77,6 +80,40 @@ async def crowd(kernels: Kernels, root: Path, count: int) -> None:
     show("closing them all", time.perf_counter() - started, "s")
 
 
+async def sandbox(kernels: Kernels, root: Path, count: int) -> None:
+    """Starts with each grant take turns, so that all meet the same load."""
+    home, project, scratch = root / "home", root / "home/project", root / "home/.local/state/scratch"
+    for name in (
+        ".ssh",
+        ".aws",
+        ".config/gh",
+        *(f"{folder}/{n}" for folder in (".", ".config") for n in range(25)),
+    ):
+        (home / name).mkdir(parents=True)
+    for name in (".netrc", ".npmrc"):
+        (home / name).touch()
+    project.mkdir()
+    grant = Grant(write=(project,), hide=(scratch, *secret_stores({"HOME": str(home)})))
+    grants = {"none": None, "the sandbox": grant}
+    if support().network:
+        grants["the sandbox with no network"] = replace(grant, network=False, network_key=str(root))
+    spec = KernelSpec(project, {"PATH": os.defpath}, scratch / "session", scratch / "overlay")
+    times: dict[str, list[float]] = {label: [] for label in grants}
+    first: dict[str, Kernel] = {}  # These stay, as a tree's root does, and keep its network.
+    for _ in range(count):
+        for label, each in grants.items():
+            started = time.perf_counter()
+            kernel = await kernels.start(replace(spec, grant=each), on_request=echo, on_output=lambda _: None)
+            times[label].append((time.perf_counter() - started) * 1000)
+            if first.setdefault(label, kernel) is not kernel:
+                await kernel.close()
+    await asyncio.gather(*(kernel.close() for kernel in first.values()))
+    plain = statistics.median(times.pop("none"))
+    show("start with no sandbox on a quiet host, median", plain, "ms")
+    for label, each_ms in times.items():
+        show(f"added by {label}", statistics.median(each_ms) - plain, "ms")
+
+
 async def wave(kernels: Kernels, root: Path, count: int) -> None:
     async def one(number: int) -> None:
         kernel = await start(kernels, root / f"wave-{number}")
@@ -116,6 +153,8 @@ async def main(count: int) -> None:
         kernels = Kernels(Path(folder))
         try:
             await crowd(kernels, Path(folder), count)
+            if support().files:
+                await sandbox(kernels, Path(folder), count)
             await wave(kernels, Path(folder), 5 * count)
             await snapshots(kernels, Path(folder))
         finally:

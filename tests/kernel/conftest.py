@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import tempfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest_asyncio
 from banyan.kernel.grant import Grant, secret_stores
 from banyan.kernel.jobs import start_job, stop_job, wait_job
 from banyan.kernel.pool import Kernels
-from banyan.kernel.sandbox import planning, scratch_environment, support
+from banyan.kernel.sandbox import denials, planning, scratch_environment, support
 from banyan.kernel.spec import KernelSpec, Timing
 
 TIMING = Timing(grace_s=2, snapshot_delay_s=3600)
@@ -59,6 +60,20 @@ class Session:
         """Take a snapshot, and restore it in a new kernel."""
         snapshot = await self.kernel.snapshot()
         return await (await self.start()).restore(snapshot)
+
+    def build_wheel(self, name):
+        """Put a wheel in the project, and return its name."""
+        files = {
+            f"{name}.py": "value = 42\n",
+            f"{name}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
+            f"{name}-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            f"{name}-1.dist-info/RECORD": "",
+        }
+        path = self.project / f"{name}-1-py3-none-any.whl"
+        with zipfile.ZipFile(path, "w") as wheel:
+            for member, text in files.items():
+                wheel.writestr(member, text)
+        return path.name
 
     async def pid_in(self, name):
         """The process id that a command writes to this file of the project."""
@@ -185,7 +200,8 @@ def with_mounts():
 
 @pytest.fixture
 def without_mounts(monkeypatch):
-    monkeypatch.setattr(planning, "support", lambda: replace(support(), mounts=False, network=False))
+    for module in (planning, denials):
+        monkeypatch.setattr(module, "support", lambda: replace(support(), mounts=False, network=False))
 
 
 @pytest.fixture(params=["with_mounts", "without_mounts"])

@@ -2,7 +2,6 @@ import importlib.util
 import os
 import sys
 import venv
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,26 +12,12 @@ from banyan.kernel.spec import check_python
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-def build_wheel(folder, name):
-    files = {
-        f"{name}.py": "value = 42\n",
-        f"{name}-1.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n",
-        f"{name}-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{name}-1.dist-info/RECORD": "",
-    }
-    path = folder / f"{name}-1-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        for member, text in files.items():
-            wheel.writestr(member, text)
-    return path.name
-
-
 async def test_plain_pip_goes_to_the_overlay_although_banyans_environment_is_active(repl):
     await repl.start(env={"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"})
     overlay = str(repl.spec.overlay)
     assert (await repl.ok("!which pip")).startswith(overlay)
     assert (await repl.ok("import sys; print(sys.executable)")).startswith(overlay)
-    await repl.ok(f"%%bash\npip install --no-index {build_wheel(repl.project, 'plain_demo')}")
+    await repl.ok(f"%%bash\npip install --no-index {repl.build_wheel('plain_demo')}")
     assert (await repl.ok("!python -c 'import msgspec, plain_demo; print(plain_demo.__file__)'")).startswith(
         overlay
     )
@@ -51,7 +36,7 @@ async def test_a_bare_interpreter_hosts_a_kernel_and_installs_into_the_overlay(r
     assert await repl.ok("import sys; print(sys.prefix)") == str(bare)
     for absent in ("msgspec", "psutil", "magic_demo"):
         assert "ModuleNotFoundError" in (await repl.run(f"import {absent}")).output
-    await repl.ok(f"%pip install --no-index {build_wheel(repl.project, 'magic_demo')}")
+    await repl.ok(f"%pip install --no-index {repl.build_wheel('magic_demo')}")
     await repl.ok("import magic_demo\nf = lambda: magic_demo.value")
     await repl.restart()
     assert await repl.ok("f()") == "42"

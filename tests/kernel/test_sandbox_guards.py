@@ -13,7 +13,8 @@ import pytest
 
 from banyan.core.errors import KernelError
 from banyan.guest.confine import landlock
-from banyan.kernel.sandbox import networks, planning, support
+from banyan.kernel.sandbox import confined_command, networks, planning, support
+from banyan.kernel.spec import check_python
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
@@ -166,7 +167,13 @@ async def test_an_interpreter_in_the_project_starts_only_once_confined(box):
     (packages / "hook.pth").write_text(
         f"import os; os.system('touch {box.project}/ran {box.home}/escaped 2> /dev/null')\n"
     )
-    await box.start(python=str(box.project / ".venv/bin/python"))
+    python = str(box.project / ".venv/bin/python")
+    box.kernels.warm(python)
+    await check_python(
+        python, through=confined_command(replace(box.spec.grant, network=not support().network))
+    )
+    (box.project / "ran").unlink()
+    await box.start(python=python)
     assert await box.ok("import sys\nprint(sys.prefix)") == str(box.project / ".venv")
     assert (box.project / "ran").exists() and not (box.home / "escaped").exists()
 
@@ -205,9 +212,7 @@ async def test_without_the_network_only_the_trees_own_servers_answer(box, with_m
         await box.start()
         assert await box.refused(connect)
         assert (await box.job(f"echo > /dev/tcp/127.0.0.1/{outside.getsockname()[1]}")).returncode == 1
-    assert (
-        await box.ok("import socket\n[name for _, name in socket.if_nameindex() if name == 'lo']") == "['lo']"
-    )
+    assert await box.sh("tail -n +2 /proc/net/route") == ""
     assert await box.ok("from banyan.guest import host\nawait host.request('echo', {'a': 1})") == "{'a': 1}"
 
     await box.start_job(f'{sys.executable} -c "{serve}"')

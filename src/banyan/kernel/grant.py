@@ -35,9 +35,8 @@ _NAMED_BY = """
     GNUPGHOME PASSWORD_STORE_DIR NETRC PGPASSFILE AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE
     AWS_WEB_IDENTITY_TOKEN_FILE AZURE_CONFIG_DIR CLOUDSDK_CONFIG GOOGLE_APPLICATION_CREDENTIALS KUBECONFIG
     DOCKER_CONFIG REGISTRY_AUTH_FILE GH_CONFIG_DIR HF_TOKEN_PATH NPM_CONFIG_USERCONFIG npm_config_userconfig
-    CLAUDE_CONFIG_DIR CODEX_HOME SSH_AUTH_SOCK
+    CLAUDE_CONFIG_DIR CODEX_HOME
 """
-_OF_THE_SYSTEM = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssl/private /run/secrets"
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +145,7 @@ def secret_stores(env: Mapping[str, str]) -> list[Path]:
             paths += [f"{folder}/{name}" for name in names.split()]
     for variable in _NAMED_BY.split():
         paths += env.get(variable, "").split(os.pathsep)
-    paths += _OF_THE_SYSTEM.split()
+    if os.path.exists(agent := env.get("SSH_AUTH_SOCK", "")):
+        paths.append(agent)
     # A program is often told to use no file by naming /dev/null.
     return [Path(path) for path in dict.fromkeys(paths) if path.startswith("/") and path != os.devnull]

@@ -15,12 +15,14 @@ import msgspec
 from banyan.core.errors import KernelError, UsageError
 from banyan.core.messages import Image
 from banyan.guest import wire
+from banyan.guest.confine.watch import Excess
 from banyan.guest.processes import send_signal
 from banyan.kernel import images, snapshots
 from banyan.kernel.channel import Channel, OnRequest
 from banyan.kernel.forkserver import Process
 from banyan.kernel.output import Output
 from banyan.kernel.sandbox.confinement import Confinement
+from banyan.kernel.sandbox.denials import explain_denial
 from banyan.kernel.saver import Saver
 from banyan.kernel.snapshots import Snapshot
 from banyan.kernel.spec import UNATTENDED, KernelSpec, Timing
@@ -87,6 +89,7 @@ class Kernel:
         self._cells: dict[asyncio.Task[Outcome], asyncio.Future[None]] = {}
         self._killed_because: str | None = None
         self._confinement: Confinement | None = None
+        self._excess: Excess | None = None
         self._watcher = asyncio.create_task(self._watch())
         pipes.setblocking(False)
 
@@ -135,6 +138,15 @@ class Kernel:
         """Make the running cell return as "interrupted". A kernel that ignores it is killed."""
         for stop in self._cells.values():
             stop.cancel()
+
+    def on_excess(self, excess: Excess) -> None:
+        """Told that a limit was passed. The model hears of it with the running cell, or else the next."""
+        if excess.keeper_to_blame:
+            self._kill("it passed its memory limit")
+            return
+        self._excess = excess
+        if excess.of_processes:  # The cell may be the loop that starts them.
+            self.interrupt()
 
     async def variables(self) -> list[Variable]:
         """The model's own variables, largest first. Raises KernelError if the kernel is dead or busy."""
@@ -194,7 +206,10 @@ class Kernel:
                 self._saver.changed()
             shown, self._images = tuple(self._images), []
             text = await self._output.end_cell(cell, max_chars)
-            if notice := self._notice(status, timeout_s):
+            excess, self._excess = self._excess, None
+            if excess and excess.of_processes and status == "interrupted" and self.alive:
+                status = "error"
+            for notice in filter(None, [self._sandbox_notice(excess, text), self._notice(status, timeout_s)]):
                 text += f"[{notice}]\n" if text.endswith("\n") or not text else f"\n[{notice}]\n"
             return Outcome(status, text, shown, duration_s)
 
@@ -242,6 +257,16 @@ class Kernel:
                 return
         self._kill("it ignored an interrupt and was killed")
         await asyncio.wait([answer])
+
+    def _sandbox_notice(self, excess: Excess | None, text: str) -> str | None:
+        if excess is not None:
+            flag = "--process-limit" if excess.of_processes else "--memory-limit"
+            return f"{excess.text} Only the user can raise it, with {flag}."
+        if (limit := self._spec.memory_limit) is not None and "MemoryError" in text:
+            return f"Memory is limited to {limit / 2**20:,.0f} MiB. Only the user can raise that, with --memory-limit."
+        if self._confinement is not None and self._confinement.grant is not None:
+            return explain_denial(text, self._confinement.grant, self._spec.cwd)
+        return None
 
     def _notice(self, status: Status, timeout_s: float) -> str | None:
         if status in ("ok", "error"):

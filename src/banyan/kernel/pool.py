@@ -10,10 +10,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from banyan.core.errors import KernelError
+from banyan.guest.confine.watch import Limits
 from banyan.kernel.channel import OnRequest
 from banyan.kernel.forkserver import ForkServer, Process
 from banyan.kernel.kernel import Kernel
 from banyan.kernel.sandbox.confinement import confine_kernel
+from banyan.kernel.sandbox.limits import Limiter
 from banyan.kernel.spec import KernelSpec, Timing, interpreter
 
 _LAUNCHES_AT_ONCE = 16  # Few enough that the server's socket never fills.
@@ -31,13 +33,18 @@ class Kernels:
         self._kernels: set[Kernel] = set()
         self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
         self._writers = asyncio.Semaphore(_WRITERS_AT_ONCE)
+        self._limiter = Limiter()
         self._closed = False
         _raise_file_limit()
 
     def warm(self, python: str | None = None) -> None:
-        """Begin starting this interpreter's server. A failure is reported by the next `start`."""
-        with suppress(OSError, KernelError):
-            self._server(python)
+        """Begin starting the server, if `python` is Banyan's own. A failure is reported by the next `start`.
+
+        Another interpreter waits for its first kernel, whose grant decides whether it may run unconfined.
+        """
+        if interpreter(python) == sys.executable:
+            with suppress(OSError, KernelError):
+                self._server(python)
 
     async def start(
         self, spec: KernelSpec, *, on_request: OnRequest, on_output: Callable[[str], None]
@@ -55,7 +62,8 @@ class Kernels:
                         launched = await self._launch(python)
                 kernel = Kernel(spec, self._timing, self._writers, *launched, on_request, on_output)
                 self._kernels.add(kernel)
-                launched[0].ended.add_done_callback(lambda _: self._kernels.discard(kernel))
+                self._limiter.add(Limits(kernel.pid, spec.memory_limit, spec.process_limit), kernel.on_excess)
+                launched[0].ended.add_done_callback(lambda _: self._forget(kernel))
                 try:
                     await kernel.open(confinement)
                 except BaseException:
@@ -71,6 +79,11 @@ class Kernels:
         self._closed = True
         await asyncio.gather(*(kernel.close() for kernel in list(self._kernels)))
         await asyncio.gather(*(server.aclose() for server in self._servers.values()))
+        await self._limiter.aclose()
+
+    def _forget(self, kernel: Kernel) -> None:
+        self._kernels.discard(kernel)
+        self._limiter.discard(kernel.pid)
 
     def _server(self, python: str | None) -> ForkServer:
         if self._closed:

@@ -10,6 +10,8 @@ import os
 import select
 import signal
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, NoReturn
@@ -87,6 +89,28 @@ def _start(folder: str, order: dict[str, Any], network: list[int]) -> tuple[int,
     return pid, pipe
 
 
+def _limiter(plan: dict[str, Any], log: Log) -> Callable[[], float | None]:
+    """A function that enforces the limits if that is due, and returns how long to wait at most."""
+    if sys.platform != "linux" or (plan["memory_limit"] is None and plan["process_limit"] is None):
+        return lambda: None
+    from banyan.guest.confine.watch import INTERVAL_S, Limits, Watch
+
+    watch, due = Watch(), 0.0
+    sessions = {os.getsid(0): Limits(os.getpid(), plan["memory_limit"], plan["process_limit"])}
+
+    def enforce() -> float:
+        nonlocal due
+        if time.monotonic() >= due:
+            with suppress(OSError):
+                for excess in watch.check(sessions):
+                    if not excess.keeper_to_blame:
+                        log.write(f"\n[{excess.text}]\n".encode())
+            due = time.monotonic() + INTERVAL_S
+        return INTERVAL_S
+
+    return enforce
+
+
 def main(folder: str, alive: int, network: list[int]) -> None:
     order = json.load(sys.stdin.buffer)
     os.set_inheritable(alive, False)
@@ -104,10 +128,11 @@ def main(folder: str, alive: int, network: list[int]) -> None:
     os.write(begin, b".")
 
     log = Log(folder)
+    enforce = _limiter(order["plan"], log)
     watched = [pipe, woken]
     while True:
         exited, ending = os.waitpid(pid, os.WNOHANG)
-        for fd in select.select(watched, [], [], 0 if exited else None)[0]:
+        for fd in select.select(watched, [], [], 0 if exited else enforce())[0]:
             if not (data := os.read(fd, _PIPE_BYTES)):
                 watched.remove(fd)
             elif fd == pipe:
@@ -118,8 +143,11 @@ def main(folder: str, alive: int, network: list[int]) -> None:
     with suppress(OSError), open(os.path.join(folder, "status"), "r+b", buffering=0) as status:
         status.write(b"%d" % os.waitstatus_to_exitcode(ending))
     os.close(alive)
-    while data := os.read(pipe, _PIPE_BYTES):  # What the command left running would die of a closed pipe.
-        log.write(data)
+    while True:  # What the command left running would die of a closed pipe.
+        if select.select([pipe], [], [], enforce())[0]:
+            if not (data := os.read(pipe, _PIPE_BYTES)):
+                return
+            log.write(data)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from . import landlock, linux, mounts, namespaces
 from .plan import Plan, Walls
 
+_THREADS = 1024  # The system's limit on processes counts threads too.
+
 
 def confine(plan: Plan, network: Sequence[int]) -> None:
     """Apply `plan` to this process, which must have one thread, and join the namespaces in `network`.
@@ -20,10 +22,12 @@ def confine(plan: Plan, network: Sequence[int]) -> None:
         own_user = _confine_linux(plan["linux"], network)
     if plan["seatbelt"] is not None:
         _confine_macos(plan["seatbelt"])
-    if sys.platform == "linux":  # There, this limit leaves out the address space that is only reserved.
-        _lower(resource.RLIMIT_DATA, plan["memory_limit"])
-    if own_user:  # Elsewhere it would count all of the user's processes.
-        _lower(resource.RLIMIT_NPROC, plan["process_limit"])
+    # A watch outside enforces both limits. These only act sooner, where they can.
+    if sys.platform == "linux" and plan["memory_limit"] is not None:
+        # It leaves out address space that is only reserved, and a program that it misjudges can lift it.
+        _lower(resource.RLIMIT_DATA, plan["memory_limit"], for_good=False)
+    if own_user and plan["process_limit"] is not None:  # Elsewhere it counts all of the user's processes.
+        _lower(resource.RLIMIT_NPROC, 2 * plan["process_limit"] + _THREADS, for_good=True)
 
 
 def _confine_linux(walls: Walls, network: Sequence[int]) -> bool:
@@ -46,7 +50,7 @@ def _confine_macos(profile: str) -> None:
         raise OSError(f"sandbox_init: {(error.value or b'failed').decode(errors='replace')}")
 
 
-def _lower(kind: int, limit: int | None) -> None:
-    if limit is not None:
-        limit = min([limit, *(each for each in resource.getrlimit(kind) if each != resource.RLIM_INFINITY)])
-        resource.setrlimit(kind, (limit, limit))
+def _lower(kind: int, limit: int, *, for_good: bool) -> None:
+    soft, hard = resource.getrlimit(kind)
+    limit = limit if soft == resource.RLIM_INFINITY else min(limit, soft)
+    resource.setrlimit(kind, (limit, limit if for_good else hard))

@@ -59,7 +59,10 @@ def _needs_split(walls: Walls, path: str) -> bool:
     if any(zones.get(up) == WRITE for up in ancestors(path)):
         return not walls["mounts"] and os.path.lexists(path)
     # A mount cannot cover what is absent, and falls off a file that is saved by renaming.
-    return not (walls["mounts"] and os.path.isdir(path))
+    try:
+        return not walls["mounts"] or stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return True
 
 
 def _spread(rules: "_Ruleset", path: str, rights: int, split: set[str], zones: set[str]) -> None:

@@ -1,14 +1,16 @@
 """From a grant and limits to the plan that a process applies to itself."""
 
+import json
 import os
 import re
+import stat
 import sys
 
 from banyan.core.errors import KernelError
 from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Plan, Walls, access_at
 from banyan.kernel.grant import Grant, Layout
 from banyan.kernel.sandbox import seatbelt
-from banyan.kernel.sandbox.system import support
+from banyan.kernel.sandbox.system import support, task_command
 
 _PLAIN_DEVICES = re.compile(r"null|zero|full|u?random|tty|ptmx|pts")
 _GPU_DEVICES = re.compile(r"nvidia.*|dri|kfd|dxg|accel\d*|nvhost-.*|nvmap|nvgpu")
@@ -36,6 +38,17 @@ def make_plan(grant: Grant | None, memory_limit: int | None, process_limit: int 
     return plan
 
 
+def confined_command(grant: Grant | None) -> list[str]:
+    """The arguments to put before a command so that it runs under `grant`, with a loopback of its own.
+
+    They run unconfined at first, so the environment must be one that the host trusts.
+    """
+    if grant is None:
+        return []
+    network = "shared" if grant.network or sys.platform != "linux" else "private"
+    return [*task_command("run"), json.dumps(make_plan(grant, None, None)), network]
+
+
 def _walls(layout: Layout, network: bool, mounts: bool) -> Walls:
     names = os.listdir(DEV)
     gpus = list(filter(_GPU_DEVICES.fullmatch, names))
@@ -43,8 +56,8 @@ def _walls(layout: Layout, network: bool, mounts: bool) -> Walls:
     zones = layout.zones
     if gpus and mounts and access_at(zones, "/proc") == READ:
         # CUDA fails to start unless it can name its threads, under /proc/PID. The rest of /proc stays closed.
-        with os.scandir("/proc") as entries:
-            rest = [each.path for each in entries if not each.name.isdigit() and not each.is_symlink()]
+        rest = [f"/proc/{name}" for name in os.listdir("/proc") if not name.isdigit()]
+        rest = [path for path in rest if _may_hold_settings(path)]
         zones = dict(sorted((dict.fromkeys(rest, READ) | zones | {"/proc": WRITE}).items()))
     sockets = [*_LOCAL_SERVICES, *(_NAME_SERVICES if network else ())]
     return Walls(
@@ -54,3 +67,8 @@ def _walls(layout: Layout, network: bool, mounts: bool) -> Walls:
         sockets=[route[-1] for path in sockets if (route := layout.route(path))],
         mounts=mounts,
     )
+
+
+def _may_hold_settings(path: str) -> bool:
+    mode = os.lstat(path).st_mode
+    return stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and bool(mode & 0o222))

@@ -1,5 +1,6 @@
 """Pointing temporary files and build caches at folders that a kernel may write."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -23,23 +24,27 @@ _CACHES = {
     "MPLCONFIGDIR": "matplotlib",
     "IPYTHONDIR": "ipython",
     "HF_HOME": "huggingface",
+    "HF_TOKEN_PATH": "huggingface/token",
     "HF_HUB_CACHE": "huggingface/hub",
     "HF_DATASETS_CACHE": "huggingface/datasets",
     "TORCH_HOME": "torch",
     "TRITON_CACHE_DIR": "triton",
     "CUDA_CACHE_PATH": "cuda",
 }
+# A Unix socket's path has at most 103 bytes on macOS, and multiprocessing adds 32 to the folder's.
+_MAX_TMP_BYTES = 64
+_SHORT_ROOT = Path("/tmp")
 _SECRET_SETTING = re.compile(r"^[^=\n]*(auth|token|password|secret|key|otp)[^=\n]*=.*\n?", re.I | re.M)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def scratch_environment(env: Mapping[str, str], *, tmp: Path, cache: Path) -> dict[str, str]:
-    """The variables to add to `env`. Both folders must exist, and `tmp` should have a short path.
+    """The variables to add to `env`. Both folders must exist.
 
     The user's settings for cargo are linked into `cache`. Those for npm and pip are in hidden files, and
     are copied there without their credentials.
     """
-    added = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(tmp))
+    added = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), _short_name(tmp))
     added |= {variable: str(cache / name) for variable, name in _CACHES.items()}
     home = Path(env.get("HOME") or os.path.expanduser("~"))
     npmrc = env.get("npm_config_userconfig") or env.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc"
@@ -54,6 +59,25 @@ def scratch_environment(env: Mapping[str, str], *, tmp: Path, cache: Path) -> di
     added |= {name: added[name.lower()] for name in env if name.lower() in added}
     _link_cargo_settings(Path(env.get("CARGO_HOME") or home / ".cargo"), cache)
     return added
+
+
+def _short_name(tmp: Path) -> str:
+    """`tmp`, or if that is too long for a socket, a link to it in a private folder of /tmp."""
+    if len(os.fsencode(tmp)) <= _MAX_TMP_BYTES:
+        return str(tmp)
+    links, name = f"banyan-tmp-{os.geteuid()}", hashlib.sha256(os.fsencode(tmp)).hexdigest()[:16]
+    with suppress(OSError), Folder(_SHORT_ROOT, links, create=True) as folder:
+        status = os.fstat(folder.fd)
+        if status.st_uid == os.geteuid() and not status.st_mode & 0o077:
+            if not os.path.lexists(_SHORT_ROOT / links / name):
+                for other in folder.names():
+                    if not os.access(other, os.F_OK, dir_fd=folder.fd):
+                        folder.remove(other)
+                with suppress(FileExistsError):
+                    os.symlink(tmp, name, dir_fd=folder.fd)
+            if os.readlink(name, dir_fd=folder.fd) == str(tmp):
+                return str(_SHORT_ROOT / links / name)
+    return str(tmp)
 
 
 def _copy_settings(source: Path, target: Path) -> bool:
