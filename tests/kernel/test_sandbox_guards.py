@@ -242,14 +242,17 @@ async def test_a_path_that_turns_into_a_link_during_the_start_stops_it(box, monk
     swapped, walls = box.root / "swapped", planning._walls
 
     def swap(*arguments):
+        swapped.rmdir()
         swapped.symlink_to(box.home)
         return walls(*arguments)
 
     monkeypatch.setattr(planning, "_walls", swap)
+    swapped.mkdir()
     box.grant(write=(swapped,))
     with pytest.raises(KernelError, match=r"sandbox could not be applied.*swapped"):
         await box.start()
     swapped.unlink()
+    swapped.mkdir()
     with pytest.raises(KernelError, match=r"sandbox could not be applied.*swapped"):
         await box.job("touch ran")
     assert not (box.project / "ran").exists()

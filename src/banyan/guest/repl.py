@@ -103,7 +103,8 @@ class Repl:
         try:
             confine(plan, socket.recv_fds(self._pipes, 1, 2)[1])
         except Exception as error:
-            host.send(Kind.ERROR, number, str(error))
+            host.receive()  # Closing a socket that holds unread data could lose the answer.
+            host.send(Kind.ERROR, number, f"The sandbox could not be applied: {error}")
             os._exit(1)
         host.send(Kind.RESULT, number, None)
         if command is not None:

@@ -2,13 +2,14 @@
 
 import os
 import re
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Zones, access_at, parent
 
-_MAX_LINKS = 40
+_MAX_PATH_CHARS = 4096
 _PROCESS_FILES = re.compile(r"/proc/(self|thread-self|kcore|\d+)(/|$)")
 
 _IN_HOME = """
@@ -66,28 +67,27 @@ class Layout:
     """A grant laid over the file system at one moment, with its links resolved."""
 
     def __init__(self, grant: Grant) -> None:
-        self._links: dict[str, str | None] = {}
-        given = ((HIDE, grant.hide), (READ, grant.read), (WRITE, (*grant.write, Path("/dev/shm"))))
+        self.grant = grant
+        self._modes: dict[str, int] = {"/": stat.S_IFDIR}
+        self._routes: dict[str, list[str]] = {"": ["/"]}
+        self._links: set[str] = set()
+        given = (
+            (HIDE, (*grant.hide, Path(DEV))),
+            (READ, grant.read),
+            (WRITE, (*grant.write, Path("/dev/shm"))),
+        )
         entries = [
             (access, route) for access, paths in given for path in paths if (route := self.route(path))
         ]
-        claimed = _zones(entries)
-        entries = [
-            (access, route)
-            for access, route in entries
-            if access == HIDE
-            or not any(self._links.get(step) and access_at(claimed, parent(step)) == WRITE for step in route)
-        ]
         self.zones = _zones(entries)
-        self.pins = sorted(
-            {
-                step
-                for access, route in entries
-                if access != WRITE and os.path.lexists(route[-1])
-                for step in route[:-1]
-                if access_at(self.zones, parent(step)) == WRITE
-            }
-        )
+        if planted := {link for link in self._links if access_at(self.zones, parent(link)) == WRITE}:
+            entries = [
+                (access, route) for access, route in entries if access == HIDE or planted.isdisjoint(route)
+            ]
+            self.zones = _zones(entries)
+        strict = [route for access, route in entries if access != WRITE and self.mode(route[-1])]
+        steps = {step for route in strict for step in route[:-1]} - {"/"}
+        self.pins = sorted(step for step in steps if access_at(self.zones, parent(step)) == WRITE)
 
     def access(self, path: str | os.PathLike[str]) -> int:
         route = self.route(path)
@@ -98,32 +98,41 @@ class Layout:
     def route(self, path: str | os.PathLike[str]) -> list[str]:
         """Every folder and link that opening `path` passes, and last where it ends. Empty if it cannot end."""
         text = os.fspath(path)
-        if "\0" in text:
+        if "\0" in text or len(text) > _MAX_PATH_CHARS:
             return []
-        ahead = (text if text.startswith("/") else f"{os.getcwd()}/{text}").split("/")[::-1]
-        here, route, links = "/", [], 0
-        while ahead:
-            if (name := ahead.pop()) == "..":
-                here = parent(here)
-            elif name not in ("", "."):
-                route.append(step := f"{here.rstrip('/')}/{name}")
-                if (target := self._link(step)) is None:
-                    here = step
-                    continue
-                if (links := links + 1) > _MAX_LINKS:
-                    return []
-                ahead += target.split("/")[::-1]
-                if target.startswith("/"):
-                    here = "/"
-        return route if route[-1:] == [here] else [*route, here]
+        try:
+            return self._route(text if text.startswith("/") else f"{os.getcwd()}/{text}")
+        except (RecursionError, OSError, ValueError):
+            return []
 
-    def _link(self, path: str) -> str | None:
-        if path not in self._links:
-            try:
-                self._links[path] = os.readlink(path)
-            except (OSError, ValueError):
-                self._links[path] = None
-        return self._links[path]
+    def mode(self, path: str) -> int:
+        """The mode of a path on some route, or 0 if it is absent."""
+        return self._modes[path]
+
+    def _route(self, path: str) -> list[str]:
+        """Each folder is resolved once, since a grant's many entries share a few."""
+        if path not in self._routes:
+            self._routes[path] = []  # What a loop of links finds.
+            folder, _, name = path.rpartition("/")
+            if route := self._route(folder):
+                self._routes[path] = route + more if (more := self._step(route[-1], name)) else []
+        return self._routes[path]
+
+    def _step(self, here: str, name: str) -> list[str]:
+        if name in ("", ".", ".."):
+            return [parent(here) if name == ".." else here]
+        step = f"{here.rstrip('/')}/{name}"
+        # Most hidden paths are absent, and asking is cheaper than an exception.
+        present = self._modes[here] and os.access(step, os.F_OK, effective_ids=True, follow_symlinks=False)
+        try:
+            self._modes[step] = os.lstat(step).st_mode if present else 0
+        except FileNotFoundError:
+            self._modes[step] = 0
+        if not stat.S_ISLNK(self._modes[step]):
+            return [step]
+        self._links.add(step)
+        onward = self._route(os.path.join(here, os.readlink(step)))
+        return onward and [step, *onward]
 
 
 def _zones(entries: list[tuple[int, list[str]]]) -> Zones:

@@ -15,11 +15,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from banyan.core.errors import KernelError, UsageError
+from banyan.guest.confine.plan import WRITE
 from banyan.guest.processes import kill_sessions, members, send_signal
 from banyan.kernel import supervisor
 from banyan.kernel.excerpt import excerpt, plain
 from banyan.kernel.files import Folder, open_regular
-from banyan.kernel.grant import Grant
+from banyan.kernel.grant import Grant, Layout
 from banyan.kernel.sandbox.networks import network_for
 from banyan.kernel.sandbox.planning import make_plan
 from banyan.kernel.spec import UNATTENDED, clean_environment
@@ -57,9 +58,10 @@ async def start_job(
     marker = {_MARKER: str(folder)}
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if grant is not None and grant.can_write(folder):
-            grant = replace(grant, read=(*grant.read, folder))
-        plan = make_plan(grant, memory_limit, process_limit)
+        layout = None if grant is None else Layout(grant)
+        if layout is not None and layout.access(folder) == WRITE:
+            layout = Layout(replace(layout.grant, read=(*layout.grant.read, folder)))
+        plan = make_plan(layout, memory_limit, process_limit)
         network = await network_for(grant)
         order = {"cwd": str(cwd.absolute()), "env": {**env, **UNATTENDED, **marker}, "plan": plan}
         os.mkfifo(folder / "alive", 0o600)

@@ -97,31 +97,28 @@ class Kernel:
     def alive(self) -> bool:
         return self.death is None
 
-    async def open(self, confinement: Confinement) -> None:
+    async def open(self, confinement: Confinement, command: list[str] | None) -> None:
+        """With `command`, that program takes the process's place once it is confined."""
         spec = self._spec
-        await self._channel.open()
         self._confinement = confinement
+        await self._channel.open()
+        calls = []
+        if confinement.needed:
+            socket.send_fds(self._pipes, [b"n"], confinement.network.fds if confinement.network else [])
+            calls.append(self._channel.call("confine", plan=confinement.plan, command=command))
+        start = self._channel.call(
+            "start",
+            cwd=str(spec.cwd.absolute()),
+            env={**spec.env, **UNATTENDED},
+            folder=str(spec.folder.absolute()),
+            overlay=str(spec.overlay.absolute()),
+            setup=dict(spec.setup),
+        )
         try:
-            if confinement.needed:
-                await self._confine(confinement)
-            await self._channel.call(
-                "start",
-                cwd=str(spec.cwd.absolute()),
-                env={**spec.env, **UNATTENDED},
-                folder=str(spec.folder.absolute()),
-                overlay=str(spec.overlay.absolute()),
-                setup=dict(spec.setup),
-            )
+            await asyncio.gather(*calls, start)
         except KernelError as error:
             said = await self._output.end_cell(0, 2000)
             raise KernelError(f"The kernel could not start. {error}\n{said}".strip()) from None
-
-    async def _confine(self, confinement: Confinement) -> None:
-        socket.send_fds(self._pipes, [b"n"], confinement.network.fds if confinement.network else [])
-        try:
-            await self._channel.call("confine", plan=confinement.plan, command=confinement.command)
-        except KernelError as error:
-            raise KernelError(f"The sandbox could not be applied. {error}") from None
 
     async def run(self, code: str, *, cell: int, timeout_s: float, max_chars: int) -> Outcome:
         """Run a cell. Whatever it does, this returns. If the caller is cancelled, the cell is interrupted."""

@@ -12,9 +12,9 @@ from pathlib import Path
 from banyan.core.errors import KernelError
 from banyan.guest.confine.watch import Limits
 from banyan.kernel.channel import OnRequest
-from banyan.kernel.forkserver import ForkServer, Process
+from banyan.kernel.forkserver import ForkServer, Process, boot_command
 from banyan.kernel.kernel import Kernel
-from banyan.kernel.sandbox.confinement import confine_kernel
+from banyan.kernel.sandbox.confinement import confine_kernel, is_exposed
 from banyan.kernel.sandbox.limits import Limiter
 from banyan.kernel.spec import KernelSpec, Timing, interpreter
 
@@ -52,10 +52,10 @@ class Kernels:
         """Start a kernel with no variables, or raise KernelError."""
         try:
             spec.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            exposed = is_exposed(spec)
             async with asyncio.timeout(self._timing.start_s):
                 async with self._launches:
-                    confinement = await confine_kernel(spec)
-                    python = None if confinement.command else spec.python
+                    python = None if exposed else spec.python
                     try:
                         launched = await self._launch(python)
                     except KernelError:  # The server may have died a moment ago, unnoticed.
@@ -65,7 +65,8 @@ class Kernels:
                 self._limiter.add(Limits(kernel.pid, spec.memory_limit, spec.process_limit), kernel.on_excess)
                 launched[0].ended.add_done_callback(lambda _: self._forget(kernel))
                 try:
-                    await kernel.open(confinement)
+                    command = boot_command(interpreter(spec.python), "kernel") if exposed else None
+                    await kernel.open(await confine_kernel(spec), command)
                 except BaseException:
                     await kernel.close()
                     raise

@@ -37,7 +37,7 @@ def _confine_linux(walls: Walls, network: Sequence[int]) -> bool:
     namespaces.join(network)
     if walls["mounts"]:
         own_user = namespaces.new_mounts(new_user=len(network) > 1)
-        mounts.arrange(walls)
+        mounts.arrange(walls["zones"], walls["pins"])
         keep |= linux.CAP_CHOWN | linux.CAP_FOWNER  # Only read-only mounts hold these two to the grant.
     linux.drop_privileges(keep if os.geteuid() == 0 else 0)
     landlock.restrict(walls)

@@ -7,10 +7,9 @@ split: it gets no rule, and each of its other entries gets one.
 import os
 import stat
 import struct
-from contextlib import suppress
 
-from .linux import Call, call, open_path
-from .plan import DEV, HIDE, READ, WRITE, Walls, ancestors
+from .linux import Call, call, open_path, syscall
+from .plan import HIDE, READ, WRITE, Walls, parent
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
 _MAKE_CHAR, _MAKE_BLOCK = 1 << 6, 1 << 11
@@ -20,7 +19,7 @@ _FOR_DEVICES = _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV
 _RIGHTS = {READ: _EXECUTE | _READ_FILE, WRITE: ~(_MAKE_CHAR | _MAKE_BLOCK)}
 _RIGHTS_SINCE = {1: 13, 2: 14, 3: 15, 5: 16, 9: 17}  # How many rights there are, from each version on.
 _SCOPES = 0b11  # abstract Unix sockets and signals
-_PATH_BENEATH = 1
+_ADD_RULE, _PATH_BENEATH = int(Call.landlock_add_rule), 1
 _RULE = struct.Struct("=Qi")
 _MEMORY_DEVICES = ((1, 1), (1, 2), (1, 4))  # mem, kmem, port
 
@@ -34,15 +33,13 @@ def version() -> int:
 
 def restrict(walls: Walls) -> None:
     """Confine the calling thread for good. The mounts, if any, must be in place."""
-    rules = _Ruleset()
-    zones = walls["zones"]
+    rules = _Ruleset(apart={*walls["zones"], *walls["absent"]})
+    splits = {READ: set(walls["split_to_read"]), WRITE: set(walls["split_to_write"])}
     try:
         rules.allow("/", _READ_DIR)
-        barriers = [path for path in zones if _needs_split(walls, path)]
-        for zone, access in zones.items():
+        for zone, access in walls["zones"].items():
             if access != HIDE:
-                split = {up for path in barriers if zones[path] < access for up in ancestors(path)}
-                _spread(rules, zone, _RIGHTS[access], split, {*zones})
+                rules.spread(zone, _RIGHTS[access], splits[access])
         for path in walls["devices"]:
             rules.allow(path, _FOR_DEVICES)
         for path in walls["sockets"]:
@@ -52,43 +49,11 @@ def restrict(walls: Walls) -> None:
         os.close(rules.fd)
 
 
-def _needs_split(walls: Walls, path: str) -> bool:
-    zones = walls["zones"]
-    if path == DEV:
-        return True
-    if any(zones.get(up) == WRITE for up in ancestors(path)):
-        return not walls["mounts"] and os.path.lexists(path)
-    # A mount cannot cover what is absent, and falls off a file that is saved by renaming.
-    try:
-        return not walls["mounts"] or stat.S_ISREG(os.stat(path).st_mode)
-    except OSError:
-        return True
-
-
-def _spread(rules: "_Ruleset", path: str, rights: int, split: set[str], zones: set[str]) -> None:
-    if path not in split:
-        rules.allow(path, rights)
-        return
-    stem = path.rstrip("/")
-    try:
-        with os.scandir(path) as entries:
-            names = [entry.name for entry in entries if not entry.is_symlink()]
-    except NotADirectoryError:
-        rules.allow(path, rights)
-        return
-    except FileNotFoundError:
-        return
-    except PermissionError:  # It may still lead somewhere, as a /home that cannot be listed does.
-        names = [each.rpartition("/")[2] for each in split if ancestors(each)[:1] == [path]]
-    for name in names:
-        if (entry := f"{stem}/{name}") not in zones:
-            with suppress(OSError):  # An entry without a rule stays closed.
-                _spread(rules, entry, rights, split, zones)
-
-
 class _Ruleset:
-    def __init__(self) -> None:
+    def __init__(self, apart: set[str]) -> None:
+        """The paths in `apart` get nothing from the folder that they are in."""
         abi = version()
+        self._apart = apart
         self._handled = (1 << max(count for since, count in _RIGHTS_SINCE.items() if since <= abi)) - 1
         settings = struct.pack("QQQ", self._handled, 0, _SCOPES if abi >= SCOPES_SINCE else 0)
         self.fd = call(Call.landlock_create_ruleset, settings, len(settings), 0)
@@ -103,6 +68,44 @@ class _Ruleset:
                 call(Call.landlock_add_rule, self.fd, _PATH_BENEATH, _RULE.pack(rights, fd), 0)
         finally:
             os.close(fd)
+
+    def spread(self, path: str, rights: int, split: set[str]) -> None:
+        """Allow `path`, or if it is split, its entries. One that cannot be given a rule stays closed."""
+        if path not in split:
+            self.allow(path, rights)
+            return
+        if (folder := open_path(path)) is None:
+            return
+        stem = path.rstrip("/")
+        try:
+            with os.scandir(f"/proc/self/fd/{folder}") as entries:
+                kinds = {
+                    entry.name: self._handled if is_folder else self._handled & _FOR_FILES
+                    for entry in entries
+                    if (is_folder := entry.is_dir(follow_symlinks=False))
+                    or entry.is_file(follow_symlinks=False)
+                }
+        except PermissionError:  # It may still lead somewhere, as a /home that cannot be listed does.
+            kinds = {each.rpartition("/")[2]: self._handled for each in split - {"/"} if parent(each) == path}
+        try:
+            for name, possible in kinds.items():
+                if (entry := f"{stem}/{name}") in self._apart:
+                    continue
+                if entry in split:
+                    self.spread(entry, rights, split)
+                else:
+                    self._allow_entry(folder, name, rights & possible)
+        finally:
+            os.close(folder)
+
+    def _allow_entry(self, folder: int, name: str, rights: int) -> None:
+        """There are hundreds of these in a kernel's start, so it takes the shortest way."""
+        try:
+            fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        except OSError:
+            return
+        syscall(_ADD_RULE, self.fd, _PATH_BENEATH, _RULE.pack(rights, fd), 0)
+        os.close(fd)
 
 
 def _is_raw(status: os.stat_result) -> bool:

@@ -6,8 +6,8 @@ import struct
 from enum import IntEnum
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_syscall = _libc.syscall
-_syscall.restype = ctypes.c_long
+syscall = _libc.syscall
+syscall.restype = ctypes.c_long
 _long = ctypes.c_long
 
 AT_FDCWD = -100
@@ -33,7 +33,7 @@ class Call(IntEnum):
 def call(what: Call | str, *arguments: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
     """Make a system call by its number, or call a function of the C library by its name."""
     words = [_long(each) if isinstance(each, int) else each for each in arguments]
-    result: int = getattr(_libc, what)(*words) if isinstance(what, str) else _syscall(_long(what), *words)
+    result: int = getattr(_libc, what)(*words) if isinstance(what, str) else syscall(_long(what), *words)
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{what if isinstance(what, str) else what.name}: {os.strerror(code)}")

@@ -10,7 +10,7 @@ import struct
 from contextlib import ExitStack
 
 from .linux import Call, call, open_path
-from .plan import DEV, HIDE, READ, WRITE, Walls, access_at, parent, within
+from .plan import DEV, HIDE, READ, WRITE, Zones, access_at, parent, within
 
 _READ_ONLY, _NO_DEVICES = 1, 4
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
@@ -20,10 +20,10 @@ _BOTH_BY_DESCRIPTOR = 0x4 | 0x40
 _TERMINALS = "/dev/pts"
 
 
-def arrange(walls: Walls) -> None:
+def arrange(zones: Zones, pins: list[str]) -> None:
     """Call it in a new mount namespace. The working folder must be entered again afterwards."""
     call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
-    zones = walls["zones"] | {DEV: READ}  # Landlock chooses among the devices.
+    zones = zones | {DEV: READ}  # Landlock chooses among the devices.
     with ExitStack() as stack:
         copies = {
             path: copy
@@ -35,7 +35,7 @@ def arrange(walls: Walls) -> None:
         _limit(_held(open_path("/"), stack), _flags("/", zones["/"]))
         # A mount point cannot be renamed or removed, even one that a later mount hides. These end up under
         # the copies, so that files still move in and out of them as on one file system.
-        for path in sorted(walls["pins"], reverse=True):
+        for path in sorted(pins, reverse=True):
             if (copy := _copy(path, stack, link=True)) is not None:
                 _attach(copy, path, link=True)
         covers = []

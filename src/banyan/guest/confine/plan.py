@@ -11,6 +11,12 @@ Zones = dict[str, int]
 
 class Walls(TypedDict):
     zones: Zones
+    """Those that exist."""
+    absent: list[str]
+    """The other zones, which get no access if they appear meanwhile."""
+    split_to_read: list[str]
+    split_to_write: list[str]
+    """Folders that cannot be given that access as a whole, because something in them must not have it."""
     pins: list[str]
     """Folders and links in writable zones that lead to a stricter zone, and so must stay where they are."""
     devices: list[str]
@@ -45,5 +51,5 @@ def within(path: str, folder: str) -> bool:
 
 def access_at(zones: Zones, path: str) -> int:
     while path not in zones:
-        path = parent(path)
+        path = path.rpartition("/")[0] or "/"
     return zones[path]

@@ -17,8 +17,7 @@ def main(task: str, *arguments: str) -> None:
             namespaces.new_network()
         else:
             namespaces.new_mounts()
-            zones = {"/": READ, DEV: HIDE, "/etc": HIDE}
-            mounts.arrange({"zones": zones, "pins": [], "devices": [], "sockets": [], "mounts": True})
+            mounts.arrange({"/": READ, DEV: HIDE, "/etc": HIDE}, pins=[])
     except OSError as error:
         print(error.strerror or error, flush=True)
     else:

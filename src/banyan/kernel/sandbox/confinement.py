@@ -9,7 +9,7 @@ from pathlib import Path
 
 from banyan import guest
 from banyan.guest.confine.plan import HIDE, WRITE, Plan, parent
-from banyan.kernel.forkserver import boot_command, lent_folders
+from banyan.kernel.forkserver import lent_folders
 from banyan.kernel.grant import Grant, Layout
 from banyan.kernel.sandbox.networks import Network, network_for
 from banyan.kernel.sandbox.planning import make_plan
@@ -21,8 +21,6 @@ class Confinement:
     grant: Grant | None
     plan: Plan
     network: Network | None
-    command: list[str] | None
-    """Set for an interpreter that a kernel could have changed, which must not run until it is confined."""
 
     @property
     def needed(self) -> bool:
@@ -31,18 +29,16 @@ class Confinement:
 
 async def confine_kernel(spec: KernelSpec) -> Confinement:
     """Raises KernelError or OSError if this system cannot do it."""
-    grant, command = spec.grant, None
+    grant, layout = spec.grant, None
     if grant is not None:
         spec.overlay.mkdir(mode=0o700, parents=True, exist_ok=True)
-        python = interpreter(spec.python)
-        grant = with_interpreter(replace(grant, write=(*grant.write, spec.folder, spec.overlay)), python)
-        if is_exposed(python, grant, spec.cwd):
-            command = boot_command(python, "kernel")
-    plan = make_plan(grant, spec.memory_limit, spec.process_limit)
-    return Confinement(grant, plan, await network_for(grant), command)
+        grant = replace(grant, write=(*grant.write, spec.folder, spec.overlay))
+        layout = _with_interpreter(grant, interpreter(spec.python))
+    plan = make_plan(layout, spec.memory_limit, spec.process_limit)
+    return Confinement(layout.grant if layout else None, plan, await network_for(grant))
 
 
-def with_interpreter(grant: Grant, python: str) -> Grant:
+def _with_interpreter(grant: Grant, python: str) -> Layout:
     """`grant`, with the interpreter and Banyan's guest readable even if they are in a hidden folder."""
     layout = Layout(grant)
     needed = [*_own_code(), *(() if python == sys.executable else _prefixes(python))]
@@ -52,14 +48,18 @@ def with_interpreter(grant: Grant, python: str) -> Grant:
         for path in needed
         if layout.access(path) == HIDE and (route := layout.route(path)) and route[-1] not in layout.zones
     ]
-    return replace(grant, read=(*grant.read, *hidden))
+    return Layout(replace(grant, read=(*grant.read, *hidden))) if hidden else layout
 
 
-def is_exposed(python: str, grant: Grant, project: Path) -> bool:
-    """Whether a kernel, of this run or of an earlier one in the project, could change what `python` runs."""
-    if python == sys.executable:  # The host runs on it already.
+def is_exposed(spec: KernelSpec) -> bool:
+    """Whether a kernel, of this run or of an earlier one in the project, could change what its Python runs.
+
+    Such an interpreter gets no fork server: it is started by a kernel that is confined already.
+    """
+    python = interpreter(spec.python)
+    if spec.grant is None or python == sys.executable:  # The host runs on that one already.
         return False
-    layout = Layout(replace(grant, write=(*grant.write, project)))
+    layout = Layout(replace(spec.grant, write=(*spec.grant.write, spec.cwd)))
     prefixes = _prefixes(python)
     sources = [*layout.route(python), *prefixes, site.getuserbase()]
     sources += [str(each) for path in prefixes for each in Path(path).glob("lib/python*/site-packages")]
