@@ -13,8 +13,7 @@ import pytest
 
 from banyan.core.errors import KernelError
 from banyan.guest.confine import landlock
-from banyan.kernel.sandbox import confined_command, networks, planning, support
-from banyan.kernel.spec import check_python
+from banyan.kernel.sandbox import networks, planning, support
 
 pytestmark = [
     pytest.mark.asyncio(loop_scope="module"),
@@ -168,11 +167,6 @@ async def test_an_interpreter_in_the_project_starts_only_once_confined(box):
         f"import os; os.system('touch {box.project}/ran {box.home}/escaped 2> /dev/null')\n"
     )
     python = str(box.project / ".venv/bin/python")
-    box.kernels.warm(python)
-    await check_python(
-        python, through=confined_command(replace(box.spec.grant, network=not support().network))
-    )
-    (box.project / "ran").unlink()
     await box.start(python=python)
     assert await box.ok("import sys\nprint(sys.prefix)") == str(box.project / ".venv")
     assert (box.project / "ran").exists() and not (box.home / "escaped").exists()

@@ -47,6 +47,21 @@ def test_links_are_resolved_and_the_hosts_own_files_are_refused(tmp_path):
         assert not grant.can_read(path), path
 
 
+def test_an_entry_behind_a_link_that_a_kernel_could_make_only_narrows(tmp_path):
+    project, scratch = tmp_path / "project", tmp_path / "scratch"
+    for folder in (project, scratch / "worktrees"):
+        folder.mkdir(parents=True)
+    (scratch / "worktrees/child").symlink_to(tmp_path)
+    (project / "config").symlink_to("real")
+    grant = Grant(
+        write=(project, scratch / "worktrees/child"),
+        hide=(scratch,),
+        read=(scratch / "worktrees", project / "config"),
+    )
+    assert not grant.can_write(tmp_path / "file") and not grant.can_write(project / "real/file")
+    assert grant.can_write(project / "file")
+
+
 def test_secret_stores_follow_the_clients_variables():
     env = {
         "HOME": "/h",

@@ -123,22 +123,26 @@ async def test_root_works_in_another_users_project(box, with_mounts):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 async def test_a_gpu_is_usable_and_other_devices_are_not(box, with_mounts):
-    """In a private /dev, where every node is really /dev/zero."""
+    """In a private /dev, where the nodes are really /dev/zero."""
     host = f"""
-import os, pathlib, subprocess
+import asyncio, os, pathlib
 from banyan.kernel.grant import Grant
-from banyan.kernel.sandbox import confined_command
+from banyan.kernel.jobs import start_job, wait_job
 os.mkdir('/dev/dri')
-for name in ('null', 'nvidia0', 'dri/renderD128', 'sda', 'mem'):
+os.mknod('/dev/null', 0o20666, os.makedev(1, 3))
+for name in ('nvidia0', 'dri/renderD128', 'sda', 'mem'):
     os.mknod('/dev/' + name, 0o20666, os.makedev(1, 5))
 os.mknod('{box.project}/node', 0o20666, os.makedev(1, 5))
 grant = Grant(write=(pathlib.Path('{box.project}'),), hide=())
 script = '''
+exec 2> /dev/null
 for path in /dev/nvidia0 /dev/dri/renderD128 /proc/self/comm; do (: <> $path) && echo $path; done
 for path in /dev/sda /dev/mem {box.project}/node; do (: < $path) && echo $path; done
 test -w /proc/sys/kernel/hostname && echo settings
 '''
-subprocess.run([*confined_command(grant), 'sh', '-c', script])
+job = pathlib.Path('{box.scratch}/job')
+asyncio.run(start_job(job, script, cwd=pathlib.Path('/'), env={{}}, grant=grant))
+print(asyncio.run(wait_job(job)).output)
 """
     private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs dev /dev && exec "$@"', "-"]
     done = subprocess.run([*private, sys.executable, "-c", host], capture_output=True, text=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Zones, access_at, parent
+from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Zones, access_at, ancestors, parent
 
 _MAX_PATH_CHARS = 4096
 _PROCESS_FILES = re.compile(r"/proc/(self|thread-self|kcore|\d+)(/|$)")
@@ -44,8 +44,8 @@ _NAMED_BY = """
 class Grant:
     """All is readable except `hide`, and nothing is writable except `write`, /dev/shm and ordinary devices.
 
-    The most specific entry wins. On a tie `write` beats `read`, which beats `hide`. A `write` or `read` entry
-    that leads through a link in a writable folder is ignored, because a kernel could have made that link.
+    The most specific entry wins. On a tie `write` beats `read`, which beats `hide`. An entry that leads
+    through a link in a writable or hidden folder never widens access, since a kernel could have made that link.
     """
 
     write: tuple[Path, ...]
@@ -79,12 +79,15 @@ class Layout:
         entries = [
             (access, route) for access, paths in given for path in paths if (route := self.route(path))
         ]
-        self.zones = _zones(entries)
-        if planted := {link for link in self._links if access_at(self.zones, parent(link)) == WRITE}:
+        roots = {route[-1] for access, route in entries if access != READ} - {DEV}
+        if planted := {link for link in self._links if not roots.isdisjoint(ancestors(link))}:
+            sound = _zones([each for each in entries if each[0] == HIDE or planted.isdisjoint(each[1])])
             entries = [
-                (access, route) for access, route in entries if access == HIDE or planted.isdisjoint(route)
+                (access, route)
+                for access, route in entries
+                if access == HIDE or planted.isdisjoint(route) or access < access_at(sound, route[-1])
             ]
-            self.zones = _zones(entries)
+        self.zones = _zones(entries)
         strict = [route for access, route in entries if access != WRITE and self.mode(route[-1])]
         steps = {step for route in strict for step in route[:-1]} - {"/"}
         self.pins = sorted(step for step in steps if access_at(self.zones, parent(step)) == WRITE)

@@ -38,13 +38,12 @@ class Kernels:
         _raise_file_limit()
 
     def warm(self, python: str | None = None) -> None:
-        """Begin starting the server, if `python` is Banyan's own. A failure is reported by the next `start`.
+        """Begin starting this interpreter's server. A failure is reported by the next `start`.
 
-        Another interpreter waits for its first kernel, whose grant decides whether it may run unconfined.
+        A server is not confined, so this is not for an interpreter that `is_exposed`.
         """
-        if interpreter(python) == sys.executable:
-            with suppress(OSError, KernelError):
-                self._server(python)
+        with suppress(OSError, KernelError):
+            self._server(python)
 
     async def start(
         self, spec: KernelSpec, *, on_request: OnRequest, on_output: Callable[[str], None]
@@ -52,7 +51,7 @@ class Kernels:
         """Start a kernel with no variables, or raise KernelError."""
         try:
             spec.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            exposed = is_exposed(spec)
+            exposed = spec.grant is not None and is_exposed(interpreter(spec.python), spec.grant, spec.cwd)
             async with asyncio.timeout(self._timing.start_s):
                 async with self._launches:
                     python = None if exposed else spec.python

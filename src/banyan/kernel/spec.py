@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,18 +79,13 @@ def interpreter(python: str | None) -> str:
     return os.path.abspath(shutil.which(python) or python)
 
 
-async def check_python(path: str, *, through: Sequence[str] = ()) -> None:
-    """Raise UsageError unless `path` is an interpreter that can host a kernel.
-
-    This runs it. For one that a kernel could have changed, `through` is a `confined_command`.
-    """
+async def check_python(path: str) -> None:
+    """Raise UsageError unless `path` is an interpreter that can host a kernel. It runs unconfined."""
     probe = "import sys; print('%d.%d' % sys.version_info[:2]); import asyncio, fcntl, hashlib, mmap"
     advice = "Give the path of a Python 3.11 or later, such as .venv/bin/python."
-    if not shutil.which(interpreter(path)):
-        raise UsageError(f"Cannot run {path}: it is not an executable file. {advice}")
     try:
         process = await asyncio.create_subprocess_exec(
-            *(*through, interpreter(path), "-E", "-c", probe),
+            *(interpreter(path), "-E", "-c", probe),
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

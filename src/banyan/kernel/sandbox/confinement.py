@@ -51,15 +51,14 @@ def _with_interpreter(grant: Grant, python: str) -> Layout:
     return Layout(replace(grant, read=(*grant.read, *hidden))) if hidden else layout
 
 
-def is_exposed(spec: KernelSpec) -> bool:
-    """Whether a kernel, of this run or of an earlier one in the project, could change what its Python runs.
+def is_exposed(python: str, grant: Grant, project: Path) -> bool:
+    """Whether a kernel, of this run or of an earlier one in the project, could change what `python` runs.
 
     Such an interpreter gets no fork server: it is started by a kernel that is confined already.
     """
-    python = interpreter(spec.python)
-    if spec.grant is None or python == sys.executable:  # The host runs on that one already.
+    if python == sys.executable:  # The host runs on that one already.
         return False
-    layout = Layout(replace(spec.grant, write=(*spec.grant.write, spec.cwd)))
+    layout = Layout(replace(grant, write=(*grant.write, project)))
     prefixes = _prefixes(python)
     sources = [*layout.route(python), *prefixes, site.getuserbase()]
     sources += [str(each) for path in prefixes for each in Path(path).glob("lib/python*/site-packages")]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from banyan.core.errors import KernelError
 from banyan.kernel.grant import Grant
-from banyan.kernel.sandbox.system import task_command
+from banyan.kernel.sandbox.system import trial_command
 from banyan.kernel.spec import clean_environment
 
 _known: "weakref.WeakValueDictionary[str, Network]" = weakref.WeakValueDictionary()
@@ -55,7 +55,7 @@ def _find(name: str) -> Network | None:
 
 async def _create(name: str) -> Network:
     process = await asyncio.create_subprocess_exec(
-        *task_command("network"),
+        *trial_command("network"),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         env=clean_environment(),

@@ -1,6 +1,5 @@
 """From a grant and limits to the plan that a process applies to itself."""
 
-import json
 import os
 import re
 import stat
@@ -8,9 +7,9 @@ import sys
 
 from banyan.core.errors import KernelError
 from banyan.guest.confine.plan import DEV, HIDE, READ, WRITE, Plan, Walls, access_at, ancestors, parent
-from banyan.kernel.grant import Grant, Layout
+from banyan.kernel.grant import Layout
 from banyan.kernel.sandbox import seatbelt
-from banyan.kernel.sandbox.system import support, task_command
+from banyan.kernel.sandbox.system import support
 
 _PLAIN_DEVICES = re.compile(r"null|zero|full|u?random|tty|ptmx|pts")
 _GPU_DEVICES = re.compile(r"nvidia.*|dri|kfd|dxg|accel\d*|nvhost-.*|nvmap|nvgpu")
@@ -35,17 +34,6 @@ def make_plan(layout: Layout | None, memory_limit: int | None, process_limit: in
     else:
         plan["linux"] = _walls(layout, system.mounts)
     return plan
-
-
-def confined_command(grant: Grant | None) -> list[str]:
-    """The arguments to put before a command so that it runs under `grant`, with a loopback of its own.
-
-    They run unconfined at first, so the environment must be one that the host trusts.
-    """
-    if grant is None:
-        return []
-    network = "shared" if grant.network or sys.platform != "linux" else "private"
-    return [*task_command("run"), json.dumps(make_plan(Layout(grant), None, None)), network]
 
 
 def _walls(layout: Layout, mounts: bool) -> Walls:

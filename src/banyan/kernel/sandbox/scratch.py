@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from banyan.kernel.files import Folder
+from banyan.kernel.files import Folder, open_regular
 
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
@@ -81,9 +81,9 @@ def _short_name(tmp: Path) -> str:
 
 
 def _copy_settings(source: Path, target: Path) -> bool:
-    """Neither the file nor its folder may be a link, which a kernel that runs in `~` could have made."""
+    """A link is not followed: a kernel that runs in `~` could have aimed it at a secret."""
     try:
-        with Folder(source.parent.parent, source.parent.name) as folder, folder.read(source.name) as file:
+        with open_regular(source) as file:
             text = os.fsdecode(file.read(1 << 20))
         with Folder(target.parent) as folder, folder.create(target.name) as file:
             file.write(os.fsencode(_URL_LOGIN.sub("", _SECRET_SETTING.sub("", text))))

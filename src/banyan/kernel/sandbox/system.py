@@ -68,10 +68,10 @@ def support() -> Support:
     return Support(True, not no_network, f"Landlock ABI {version}, with {kinds}", tuple(gaps), not no_mounts)
 
 
-def task_command(task: str) -> list[str]:
+def trial_command(task: str) -> list[str]:
     """The guest imports nothing else of Banyan, so it can be loaded as a package of its own."""
     code = (
-        "import sys; sys.path.append(sys.argv[1]); from guest.confine import tasks; tasks.main(*sys.argv[2:])"
+        "import sys; sys.path.append(sys.argv[1]); from guest.confine import trial; trial.main(sys.argv[2])"
     )
     return [sys.executable, "-I", "-S", "-c", code, str(Path(guest.__file__).parents[1]), task]
 
@@ -79,7 +79,7 @@ def task_command(task: str) -> list[str]:
 def _failure(task: str) -> str | None:
     try:
         done = subprocess.run(
-            task_command(task), input=b"", capture_output=True, env=clean_environment(), timeout=_TRIAL_S
+            trial_command(task), input=b"", capture_output=True, env=clean_environment(), timeout=_TRIAL_S
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
