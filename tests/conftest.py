@@ -1,7 +1,9 @@
 import logging
+import shutil
 
 import pytest
 
+from banyan.store.home import Home
 from support.lab import Cli, Lab
 from support.model_server import ModelServer
 
@@ -19,6 +21,7 @@ async def lab(tmp_path, server, caplog):
     await lab.open()
     yield lab
     await lab.close()
+    shutil.rmtree(Home(lab.home).temporary, ignore_errors=True)
     assert [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR] == []
 
 

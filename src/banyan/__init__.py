@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from banyan.api.remote import connect
     from banyan.core.usage import Usage
     from banyan.core.views import Result
+    from banyan.tools.spec import tool
 
 __all__ = [
     "BanyanError",
@@ -28,6 +29,7 @@ __all__ = [
     "__version__",
     "connect",
     "run",
+    "tool",
 ]
 
 # Loaded on first use, so that a short command does not pay for the runtime.
@@ -39,6 +41,7 @@ _HOMES = {
     "connect": "api.remote",
     "Usage": "core.usage",
     "Result": "core.views",
+    "tool": "tools.spec",
 }
 
 if not TYPE_CHECKING:

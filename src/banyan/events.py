@@ -1,6 +1,8 @@
 """The public event types, as `Session.events()` yields them."""
 
 from banyan.core.events import (
+    ApprovalAnswered,
+    ApprovalAsked,
     CallEnded,
     CallStarted,
     CellEnded,
@@ -14,6 +16,7 @@ from banyan.core.events import (
     Event,
     GateRan,
     GoalChanged,
+    Integrity,
     JobEnded,
     JobStarted,
     LlmReplied,
@@ -22,6 +25,7 @@ from banyan.core.events import (
     Notice,
     Paused,
     PromptFixed,
+    Protected,
     Renamed,
     Replied,
     Resumed,
@@ -33,9 +37,13 @@ from banyan.core.events import (
     Stripped,
     Submitted,
     ToolCalled,
+    ToolReturned,
+    ToolsPinned,
 )
 
 __all__ = [
+    "ApprovalAnswered",
+    "ApprovalAsked",
     "CallEnded",
     "CallStarted",
     "CellEnded",
@@ -49,6 +57,7 @@ __all__ = [
     "Event",
     "GateRan",
     "GoalChanged",
+    "Integrity",
     "JobEnded",
     "JobStarted",
     "LlmReplied",
@@ -57,6 +66,7 @@ __all__ = [
     "Notice",
     "Paused",
     "PromptFixed",
+    "Protected",
     "Renamed",
     "Replied",
     "Resumed",
@@ -68,4 +78,6 @@ __all__ = [
     "Stripped",
     "Submitted",
     "ToolCalled",
+    "ToolReturned",
+    "ToolsPinned",
 ]

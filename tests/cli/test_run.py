@@ -1,9 +1,5 @@
 import json
-import os
-import pty
 import signal
-import subprocess
-import sys
 
 import pytest
 
@@ -126,17 +122,12 @@ def test_settings_come_from_flags_then_the_environment_then_the_project_then_the
 
 
 def test_at_a_terminal_it_asks_before_downloading_the_embedded_model(cli):
-    ours, theirs = pty.openpty()
-    env = {name: value for name, value in cli.env.items() if name not in ("BANYAN_MODEL", "BANYAN_BASE_URL")}
-    with subprocess.Popen(
-        [sys.executable, "-m", "banyan", "run", "hi"], env=env, cwd=cli.project, stdin=theirs, stderr=theirs
-    ) as client:
-        seen = b""
-        while b"Download it?" not in seen:
-            seen += os.read(ours, 4096)
-        os.write(ours, b"n\n")
-        assert client.wait(60) == 2
-    assert b"GB" in seen
+    del cli.env["BANYAN_MODEL"], cli.env["BANYAN_BASE_URL"]
+    terminal, client = cli.at_terminal("run", "hi")
+    terminal.expect(b"Download it?")
+    terminal.type(b"n\n")
+    assert client.wait(60) == 2
+    assert b"GB" in terminal.screen
     assert cli.json("list") == []
 
 

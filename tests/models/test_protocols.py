@@ -10,6 +10,7 @@ import pytest
 
 from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Image, Reasoning, Text, ToolResult
+from support.lab import until
 from support.model_server import cell, http_error, raw_stream, reply
 from support.providers import KEY, ROUTES, ask, called, codes
 from support.script import Answer
@@ -148,7 +149,8 @@ async def test_w2_cancelling_hangs_up_and_leaves_the_provider_usable(bench, rout
         await call
     server.script = [reply("again")]
     assert (await ask(provider)).message.text == "again"
-    assert (server.connections, server.in_flight) == (2, 0)
+    await until(lambda: server.in_flight == 0)
+    assert server.connections == 2
 
 
 @pytest.mark.parametrize(

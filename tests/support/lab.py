@@ -3,6 +3,8 @@
 import asyncio
 import json
 import os
+import pty
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,6 +14,7 @@ from dataclasses import dataclass
 import psutil
 
 import banyan
+from banyan.store.home import Home
 
 PATIENCE_S = 90
 
@@ -159,6 +162,19 @@ class Lab:
         return [seen for seen in self.server.requests if seen.purpose == "turn"]
 
 
+class Terminal:
+    def __init__(self, descriptor):
+        self._descriptor = descriptor
+        self.screen = b""
+
+    def expect(self, text):
+        while text not in self.screen:
+            self.screen += os.read(self._descriptor, 4096)
+
+    def type(self, text):
+        os.write(self._descriptor, text)
+
+
 class Cli:
     def __init__(self, root, server):
         self.root, self.server = root, server
@@ -172,17 +188,24 @@ class Cli:
         }
         self._clients = []
 
-    def spawn(self, *arguments, env=None, cwd=None, stdin=subprocess.DEVNULL):
+    def spawn(self, *arguments, env=None, cwd=None, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE):
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "banyan", *map(str, arguments)],
             cwd=cwd or self.project,
             env=self.env | (env or {}),
             stdin=stdin,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
         )
         self._clients.append(process)
         return process
+
+    def at_terminal(self, *arguments):
+        """Start a command whose standard input and standard error are a terminal."""
+        ours, theirs = pty.openpty()
+        client = self.spawn(*arguments, stdin=theirs, stderr=theirs)
+        os.close(theirs)
+        return Terminal(ours), client
 
     def __call__(self, *arguments, code=0, input=b"", **options):
         """Run a command that must exit with `code`, and return its stdout and stderr."""
@@ -216,6 +239,7 @@ class Cli:
             client.communicate()
         if (self.home / "daemon.json").exists():
             asyncio.run(self._stop_everything())
+        shutil.rmtree(Home(self.home).temporary, ignore_errors=True)
 
     async def _stop_everything(self):
         client = banyan.connect(self.home)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from banyan.core import commands
 from banyan.core.commands import Input, Origin
 from banyan.core.errors import UsageError
-from banyan.core.events import Event
+from banyan.core.events import ApprovalAsked, Event
 from banyan.core.text import valid_unicode
 from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
 
@@ -43,7 +43,7 @@ class Client(ABC):
         *,
         context: object = None,
         name: str | None = None,
-        tools: Sequence[Function] = (),
+        tools: Sequence[Function | os.PathLike[str]] = (),
         gate: Gate | Iterable[Gate] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -52,14 +52,17 @@ class Client(ABC):
         """Start a tree and return its root at once. Raises UsageError before anything is spent.
 
         `context` is a Path or a list of Paths to load, or else the data itself: a str, or JSON data.
-        `tools` run in this process and appear in the REPL. A gate is a shell command, or a function that
+        `tools` are functions, or Paths of files of them, that run outside the sandbox and appear in the
+        REPL. A gate is a shell command, or a function that
         returns whether the work is done. `settings` are the options of `banyan run`, such as `max_cost=0.5`.
         """
         gate_commands, gate_functions = split_gates(gate)
-        options = _options(settings | ({"gate": gate_commands} if gate_commands else {}))
+        files = [tool for tool in tools if isinstance(tool, os.PathLike)]
+        functions = [tool for tool in tools if not isinstance(tool, os.PathLike)]
+        options = _options(settings | {"gate": gate_commands or None, "tools": files or None})
         inputs, data = _context(context)
         command = commands.Start(valid_unicode(task), origin(cwd, env), options, inputs, data, name)
-        return Session(self, await self._start(command, tools, gate_functions))
+        return Session(self, await self._start(command, functions, gate_functions))
 
     async def session(self, key: str) -> "Session":
         """The session with this id, name or unique start of an id."""
@@ -135,6 +138,14 @@ class Session:
     async def stop(self) -> Result:
         """Stop the session, its descendants and their jobs. A later message takes it up again."""
         return await self._client._execute(commands.Stop(self.id), Result)
+
+    async def approve(self, request: int | None = None) -> None:
+        """Let a tool call run. `request` is the id of its `approval_asked` event, if several are waiting."""
+        await self._client._execute(commands.Answer(self.id, True, request), ApprovalAsked)
+
+    async def deny(self, request: int | None = None, *, reason: str | None = None) -> None:
+        """Decline a tool call. The agent is told `reason`."""
+        await self._client._execute(commands.Answer(self.id, False, request, reason), ApprovalAsked)
 
     async def usage(self) -> UsageReport:
         """What the session and its descendants have used, with `rows` by session and purpose."""

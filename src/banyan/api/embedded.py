@@ -16,8 +16,8 @@ from banyan.core.events import Event
 from banyan.core.views import Result
 from banyan.daemon.server import Server
 from banyan.runtime.service import Service
-from banyan.runtime.tools import Callables
-from banyan.store.home import Home
+from banyan.store.home import Home, private_folder
+from banyan.tools.functions import Functions
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Runtime(Client):
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             if self._home is None:
-                folder = tempfile.TemporaryDirectory(prefix="banyan-", ignore_cleanup_errors=True)
+                folder = tempfile.TemporaryDirectory(dir=private_folder(), ignore_cleanup_errors=True)
                 home = Home.locate(Path(stack.enter_context(folder), "home"))
             else:
                 home = Home.locate(self._home)
@@ -64,7 +64,7 @@ class Runtime(Client):
         self, session: str, *, tools: Sequence[Function] = (), gate: Gate | Iterable[Gate] | None = None
     ) -> Session:
         """Go on with a paused or stopped session. After a restart, pass the functions that it was started with."""
-        self._service.supply(session, Callables(tools, split_gates(gate)[1]))
+        self._service.supply(session, Functions(tools, split_gates(gate)[1]))
         await self._execute(commands.Send(session, None, origin()), int)
         return await self.session(session)
 
@@ -79,7 +79,7 @@ class Runtime(Client):
     async def _start(
         self, command: commands.Start, tools: Sequence[Function], gates: Sequence[Function]
     ) -> str:
-        return cast(str, await self._service.execute(command, self._notify, Callables(tools, gates)))
+        return cast(str, await self._service.execute(command, self._notify, Functions(tools, gates)))
 
     async def _execute(self, command: commands.Command, returns: type[T]) -> T:
         return cast(T, await self._service.execute(command, self._notify))

@@ -55,6 +55,18 @@ def headline(event: ev.Event) -> tuple[str, str] | None:
         case ev.Paused():
             until = f"until {moment(event.until)}" if event.until else "for a person"
             return f"paused {until}: {event.reason}", ""
+        case ev.ToolCalled():
+            return f"tool {event.name}" + (f" refused: {event.refused}" if event.refused else ""), as_text(
+                event.arguments
+            )
+        case ev.ToolReturned():
+            return "tool returned" if event.ok else "tool failed", event.text
+        case ev.ApprovalAsked():
+            return f"asks to call {event.tool}", event.arguments
+        case ev.ApprovalAnswered():
+            return "approved" if event.approved else "declined", event.reason or ""
+        case ev.Integrity():
+            return f"integrity event ({event.kind.replace('_', ' ')}): {event.text}", ""
         case ev.Resumed():
             return "resumed", ""
         case ev.Rewound():

@@ -39,12 +39,21 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "stall_timeout": ("3m", "How long to wait for a reply to go on."),
     "cell_timeout": ("5m", "A cell's deadline. Waiting for children or `llm` does not count."),
     "pass_env": ("NAME", "A secret variable that cells may see. Repeatable."),
+    "sandbox": ("workspace|read-only|off", "What cells may write. Default: workspace."),
+    "allow_write": ("PATH", "Also let cells write here. Repeatable."),
+    "allow_read": ("PATH", "Let cells read a hidden place, such as a secret store. Repeatable."),
+    "hide": ("PATH", "Hide this from the agent but not from gates, such as held-out tests. Repeatable."),
+    "no_network": (None, "Cut cells and gates off from the network."),
+    "memory_limit": ("8GB", "For one kernel or job. Default: three quarters of the machine's."),
+    "process_limit": ("N", "For one kernel or job. Default: 2048."),
+    "tools": ("FILE", "A Python file whose functions run outside the sandbox as tools. Repeatable."),
+    "protect": ("GLOB", "Files that must stay unchanged, as in .gitignore. Repeatable."),
     "autonomous": (None, "Go on after every turn, until the gates pass or a limit is reached."),
     "gate": ("CMD", "The run ends when this exits 0. Repeatable; implies --autonomous."),
     "gate_timeout": ("30m", "A gate's deadline."),
     "goal": (None, "Go on until the agent calls goal.complete()."),
 }
-_REPEATABLE = ("gate", "pass_env")
+_REPEATABLE = ("gate", "pass_env", "allow_write", "allow_read", "hide", "tools", "protect")
 
 
 def _flags(table: Mapping[str, tuple[str | None, str]]) -> Callable[[F], F]:

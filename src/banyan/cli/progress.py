@@ -22,6 +22,7 @@ _NEWS = (
     ev.Resumed,
     ev.Compacted,
     ev.Stripped,
+    ev.Integrity,
 )
 _QUIET_SOURCES = ("person", "briefing", "child", "gate", "goal")
 
@@ -88,6 +89,8 @@ class Progress:
                     sender = f"{self._names[event.sender]}: " if event.sender in self._names else ""
                     self._line(f"  {sender}{one_line(event.text, _MOST_LINE_CHARS)}", "cyan")
             case ev.SessionStarted() | ev.Settled() | ev.Submitted() | ev.Paused(until=None):
+                pass
+            case ev.ToolCalled() | ev.ToolReturned() | ev.ApprovalAsked():
                 pass
             case _:
                 if said := headline(event):

@@ -76,6 +76,11 @@ async def show_session(session: str, as_json: bool) -> None:
         "folder": view.cwd,
         "branch": view.branch,
         "model": view.model,
+        "sandbox": view.sandbox,
+        "warning": view.integrity_events and f"{view.integrity_events} integrity event(s); see `banyan log`",
+        "asks": "\n".join(
+            f"{each.id}: {each.tool} {one_line(each.arguments, 300)}" for each in view.approvals
+        ),
         "used": f"{used.input_tokens + used.output_tokens:,} tokens, cost {format_dollars(used.cost_usd)}",
         "unread": view.queued and f"{view.queued} message(s)",
         "goal": view.goal and f"{view.goal['status']}: {one_line(view.goal['objective'], 200)}",

@@ -6,8 +6,9 @@ import shutil
 import signal
 import sys
 import tempfile
+import termios
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
 import click
@@ -22,11 +23,13 @@ from banyan.cli.progress import Progress
 from banyan.core import commands
 from banyan.core.commands import Input
 from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
+from banyan.core.events import ApprovalAsked
 from banyan.core.text import as_text, valid_unicode
 from banyan.core.usage import Usage
 from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
 from banyan.daemon.client import Daemon
 from banyan.guest.text import NotTextError, decode, unix_lines
+from banyan.store.home import private_folder
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "gate": 4, "paused": 5, "interrupted": 130}
 _SESSIONS_IN_SUMMARY = 10
@@ -79,7 +82,7 @@ async def run(
                     commands.Send(session, task, origin(), options=given(flags), inputs=inputs), int
                 )
             else:
-                asks = sys.stdin.isatty() and sys.stderr.isatty() and not flags["model"]
+                asks = _has_person() and not flags["model"]
                 start = commands.Start(task or "", origin(), given(flags), inputs, None, name, asks)
                 session, after = await _start(start), 0
         if detach:
@@ -138,7 +141,7 @@ def _input(path: str, spooled: ExitStack) -> Input:
 
 
 def _spool(source: BinaryIO, name: str, spooled: ExitStack) -> Input:
-    folder = spooled.enter_context(tempfile.TemporaryDirectory(prefix="banyan-"))
+    folder = spooled.enter_context(tempfile.TemporaryDirectory(dir=private_folder()))
     with tempfile.NamedTemporaryFile(dir=folder, prefix="input-", delete=False) as copy:
         shutil.copyfileobj(source, copy)
         if not copy.tell():
@@ -175,16 +178,45 @@ async def _follow(session: str, after: int, as_json: bool) -> int:
         stopping.append(asyncio.create_task(ask(commands.Stop(session), Result)))
 
     loop.add_signal_handler(signal.SIGINT, interrupt)
-    try:
-        async for events in Daemon(base.home()).watch(commands.Watch(session, after, live=True)):
-            if as_json:
-                for event in events:
-                    show_json(event)
-            else:
-                progress.show(events)
-    finally:
-        progress.clear()
+    while True:
+        try:
+            async for events in Daemon(base.home()).watch(commands.Watch(session, after, live=True)):
+                after = max(after, *(event.id for event in events))
+                if as_json:
+                    for event in events:
+                        show_json(event)
+                else:
+                    progress.show(events)
+        finally:
+            progress.clear()
+        if stopping or as_json or not _has_person() or not await _ask_person(session, stopping):
+            break
     return await _finish(await (stopping[0] if stopping else ask(commands.Wait(session), Result)), as_json)
+
+
+def _has_person() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+async def _ask_person(session: str, stopping: list[asyncio.Task[Result]]) -> bool:
+    """Put a waiting request for approval to the user. Returns whether there was one."""
+    if not (waiting := (await ask(commands.Show(session), SessionDetail)).approvals):
+        return False
+    request, loop, typed = waiting[0], asyncio.get_running_loop(), asyncio.Event()
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+    say(f"The agent asks to call {request.tool} with {request.arguments}\nAllow it? [y/N]")
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        while not (typed.is_set() or stopping):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(typed.wait(), 0.2)
+    finally:
+        loop.remove_reader(sys.stdin)
+    if not stopping:
+        approved = sys.stdin.readline().strip().lower() in ("y", "yes")
+        with suppress(UsageError):  # It may have been answered from elsewhere.
+            await ask(commands.Answer(session, approved, request.id), ApprovalAsked)
+    return True
 
 
 async def _finish(result: Result, as_json: bool) -> int:
@@ -200,6 +232,10 @@ async def _finish(result: Result, as_json: bool) -> int:
                 end="" if answer.endswith("\n") else "\n",
                 flush=True,
             )
+    if result.integrity_events:
+        say(
+            f"Warning: {result.integrity_events} integrity event(s). See them with: banyan log {result.session}"
+        )
     if result.status != "done":
         say(f"{result.reason}\nGo on with: banyan run --session {result.session}")
     return EXIT_CODES[result.status]

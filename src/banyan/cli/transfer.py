@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from banyan.cli import base
-from banyan.cli.base import Text, ask, command, json_option, session_argument, show, show_json
+from banyan.cli.base import Text, ask, command, json_option, say, session_argument, show, show_json
 from banyan.core import commands
 from banyan.core.version import VERSION
 from banyan.core.views import EXPORT_FORMAT, ExportHeader, SessionDetail
@@ -39,4 +39,7 @@ async def export(session: str, output: BinaryIO) -> None:
 async def import_tree(file: str, as_json: bool) -> None:
     """Read an exported tree, and print its id."""
     tree = await ask(commands.Import(os.path.abspath(file)), str)
-    show_json(await ask(commands.Show(tree), SessionDetail)) if as_json else show(tree)
+    view = await ask(commands.Show(tree), SessionDetail)
+    if view.base_url:
+        say(f"If you go on with it, it will use the server {view.base_url} with your BANYAN_API_KEY.")
+    show_json(view) if as_json else show(tree)

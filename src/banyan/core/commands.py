@@ -67,6 +67,15 @@ class Stop(_Command, frozen=True):
     session: str
 
 
+class Answer(_Command, frozen=True):
+    """Approve or decline a tool call. `request` may be left out if only one is waiting."""
+
+    session: str
+    approved: bool
+    request: int | None = None
+    reason: str | None = None
+
+
 class Rename(_Command, frozen=True):
     session: str
     name: str
@@ -149,6 +158,7 @@ Command = (
     | Wait
     | Watch
     | Stop
+    | Answer
     | Rename
     | Delete
     | List

@@ -51,6 +51,10 @@ class ProviderError(BanyanError):
         self.context_window = context_window
 
 
+class Denied(UsageError):
+    """A kernel asked the host for something outside its grant. That is recorded as an integrity event."""
+
+
 class ConsentNeeded(UsageError):
     """The run would start a large download, and its client wants to ask the user first."""
 

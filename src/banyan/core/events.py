@@ -47,6 +47,8 @@ class SessionStarted(BaseEvent, frozen=True):
     """The Python tools and gates that the host's program must supply."""
     branch: str | None = None
     """The git branch of the session's own worktree."""
+    tools: tuple[str, ...] | None = None
+    """The host-side tools that it may call; None for all of the tree's."""
 
 
 class Configured(BaseEvent, frozen=True):
@@ -153,6 +155,41 @@ class CellEnded(BaseEvent, frozen=True):
 class ToolCalled(BaseEvent, frozen=True):
     name: str
     arguments: dict[str, Any]
+    refused: str | None = None
+
+
+class ToolReturned(BaseEvent, frozen=True):
+    ok: bool
+    text: str
+
+
+class ToolsPinned(BaseEvent, frozen=True):
+    """The content of the `--tools` files. No other is loaded for this tree unless a person says so."""
+
+    digest: str
+
+
+class ApprovalAsked(BaseEvent, frozen=True):
+    tool: str
+    arguments: str
+
+
+class ApprovalAnswered(BaseEvent, frozen=True):
+    approved: bool
+    reason: str | None = None
+
+
+class Protected(BaseEvent, frozen=True):
+    patterns: tuple[str, ...]
+    files: dict[str, str]
+    """The digest of each file that matched."""
+
+
+class Integrity(BaseEvent, frozen=True):
+    """A sign that the agent may have tried to cheat."""
+
+    kind: Literal["protected_file", "denied_request", "inherited"]
+    text: str
 
 
 class Submitted(BaseEvent, frozen=True):
@@ -285,6 +322,12 @@ Event = (
     | CellStarted
     | CellEnded
     | ToolCalled
+    | ToolReturned
+    | ToolsPinned
+    | ApprovalAsked
+    | ApprovalAnswered
+    | Protected
+    | Integrity
     | Submitted
     | Compacted
     | Stripped

@@ -11,6 +11,7 @@ from banyan.core.units import parse_bytes, parse_count, parse_dollars, parse_dur
 from banyan.core.usage import Price
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+Sandbox = Literal["workspace", "read-only", "off"]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -47,6 +48,18 @@ class Settings(Struct, frozen=True, kw_only=True):
     cell_timeout: float = 300.0
     pass_env: tuple[str, ...] = ()
     checkpoint_limit: int = 500_000_000
+
+    sandbox: Sandbox | None = None
+    """None is "workspace" for a root, and its parent's for a child."""
+    allow_read: tuple[str, ...] = ()
+    allow_write: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    no_network: bool = False
+    memory_limit: int | None = None
+    """Bytes for one kernel or job; by default three quarters of the machine's memory."""
+    process_limit: int = 2048
+    tools: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
 
     autonomous: bool = False
     goal: bool = False
@@ -149,6 +162,15 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "cell_timeout": _positive(parse_duration),
     "pass_env": _names,
     "checkpoint_limit": parse_bytes,
+    "sandbox": _choice(*get_args(Sandbox)),
+    "allow_read": _texts,
+    "allow_write": _texts,
+    "hide": _texts,
+    "no_network": _switch,
+    "memory_limit": _positive(parse_bytes),
+    "process_limit": _positive(parse_count),
+    "tools": _texts,
+    "protect": _texts,
     "autonomous": _switch,
     "goal": _switch,
     "gate": _texts,
@@ -158,6 +180,11 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "idle_exit": parse_duration,
 }
 SETTING_NAMES = tuple(_PARSERS)
+CONFINING = (
+    *("sandbox", "allow_read", "allow_write", "hide", "no_network"),
+    *("memory_limit", "process_limit", "pass_env", "tools", "python"),
+)
+"""The settings that a kernel is started with. They are the root's, and changing one restarts kernels."""
 
 _S = TypeVar("_S", Settings, HostSettings)
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from banyan.core.events import Schedule, Status
+from banyan.core.events import ApprovalAsked, Schedule, Status
 from banyan.core.usage import Purpose, Usage
 
 EXPORT_FORMAT = 1
@@ -25,6 +25,8 @@ class Result(Struct, frozen=True, tag_field="type", tag="result"):
     """Of the session with its descendants, over its whole life."""
     reason: str | None = None
     """Why the status is not "done"."""
+    integrity_events: int = 0
+    """Changes to protected files and denied requests, in the whole tree."""
 
 
 class SessionView(Struct, frozen=True, kw_only=True):
@@ -57,6 +59,11 @@ class SessionDetail(SessionView, frozen=True, kw_only=True):
     goal: dict[str, Any] | None
     branch: str | None
     last_event: int
+    base_url: str | None
+    sandbox: str
+    integrity_events: int
+    approvals: tuple[ApprovalAsked, ...]
+    """Requests of the session and its descendants that wait for a person."""
 
 
 class UsageRow(Struct, frozen=True):

@@ -21,7 +21,7 @@ from banyan.daemon import protocol
 from banyan.daemon.protocol import Address, Done, Events, Failed, Progress, Reply, Request
 from banyan.runtime.host import cancel_all
 from banyan.runtime.service import Service
-from banyan.store.home import write_private
+from banyan.store.home import private_folder, write_private
 
 _LONGEST_SOCKET_PATH = 100
 # These end when their client goes. Any other command is carried out whole once it has been received.
@@ -55,7 +55,7 @@ class Server:
         self._stop_listening()
         path = self._home.path / "daemon.sock"
         if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
-            path = Path(tempfile.mkdtemp(prefix="banyan-", dir="/tmp"), "daemon.sock")
+            path = Path(tempfile.mkdtemp(dir=private_folder("/tmp")), "daemon.sock")
         path.unlink(missing_ok=True)
         self._listener = await asyncio.start_unix_server(
             self._serve, path, limit=protocol.MAX_LINE_BYTES, backlog=1024

@@ -25,13 +25,17 @@ async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
     failure = None
     if goal and goal.status == "paused":
         return Ending("paused", "The agent paused its goal. Send it a message to go on.")
+    if session.parent is None and not goals.is_active(session):
+        failure = await gates.first_failure(session)
     if goal and goal.status == "active":
         prod = ev.MessageQueued(render("goal", objective=goal.objective), "goal", cause=cause)
-    elif gates.has_gates(session):
-        if not (failure := await gates.first_failure(session)):
-            return Ending("done")
+    elif failure and not (session.settings.autonomous or goal):
+        return Ending("gate", failure.output)
+    elif failure:
         text = render("gate", gate=failure.gate, output=failure.output)
         prod = ev.MessageQueued(text, "gate", cause=failure.id)
+    elif gates.has_gates(session):
+        return Ending("done")
     elif session.settings.autonomous and not goal:
         prod = ev.MessageQueued(render("autonomous"), "goal", cause=cause)
     else:

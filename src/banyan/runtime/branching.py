@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
+from banyan.core.settings import CONFINING
 from banyan.core.views import Branched
 from banyan.kernel.snapshots import Snapshot, copy_snapshot, find_snapshot
 from banyan.runtime import context, names, settling
@@ -50,21 +51,29 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
         with log.transaction():
             chosen = names.choose(host.tables, None, name, f"fork {source.row.name}")
             callables = source.tree.root.started.callables
-            first = replace(
-                source.started, name=chosen, parent=None, settings=source.settings, callables=callables
-            )
+            confining = {name: getattr(source.tree.root.settings, name) for name in CONFINING}
+            settings = replace(source.settings, **confining | {"sandbox": source.access.mode})
+            first = replace(source.started, name=chosen, parent=None, settings=settings, callables=callables)
             for event in (first, *events):
                 cause = event.cause if event.cause in kept else None
                 log.insert(fork_id, replace(event, session=fork_id, cause=cause))
     except BaseException:
         shutil.rmtree(host.home.tree_folder(fork_id), ignore_errors=True)
         raise
-    scheduler.callables[fork_id] = source.tree.callables
+    scheduler.callables[fork_id] = source.tree.tools.functions
     copy = scheduler.tree(fork_id).root
     copy.tree.environment = source.tree.environment
     with log.transaction():
         if copy.row.is_open:
             settling.settle(copy, "interrupted", "It was forked in the middle of its work.")
+        if pinned := next(log.newest(source.tree.id, ev.ToolsPinned), None):
+            copy.record(replace(pinned, cause=None))
+        if protected := next(log.newest(source.id, ev.Protected), None):
+            copy.record(replace(protected, cause=None))
+        if count := host.tables.integrity_events(source.tree.id):
+            copy.record(
+                ev.Integrity("inherited", f"The tree that it was forked from had {count} integrity event(s).")
+            )
         copy.record(ev.Notice(f"Forked from {source.id} at event {at}."))
         if host.tables.children(source.id):
             tell(

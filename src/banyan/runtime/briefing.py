@@ -1,32 +1,46 @@
 """What a session is told before its task: where it is, the project's instructions, and its limits."""
 
 import datetime
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from banyan.agent.profile import Profile
+from banyan.core.errors import Denied
 from banyan.core.settings import Settings
 from banyan.core.text import shorten, valid_unicode
 from banyan.core.units import format_dollars, format_duration
-from banyan.guest.text import NotTextError, read_text
+from banyan.guest.text import NotTextError, decode, unix_lines
+from banyan.runtime import confinement
+from banyan.runtime.access import Access
 from banyan.store.home import user_config_folder
 
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _MOST_INSTRUCTION_CHARS = 64_000
+_MOST_FILE_BYTES = 10_000_000
 
 
 def brief(
-    cwd: Path, env: Mapping[str, str], settings: Settings, profile: Profile, warn: Callable[[str], None]
+    cwd: Path, access: Access, settings: Settings, profile: Profile, warn: Callable[[str], None]
 ) -> list[str]:
     """Paragraphs, the most widely shared first, so that siblings' requests have a long common start."""
-    paragraphs = list(_instructions(cwd, env, min(profile.window // 2, _MOST_INSTRUCTION_CHARS), warn))
+    paragraphs = list(_instructions(cwd, access, min(profile.window // 2, _MOST_INSTRUCTION_CHARS), warn))
     if not profile.small:
         limits = describe_limits(settings)
         paragraphs.append(
-            f"[Session] Today is {datetime.date.today()}. The working directory is {cwd}."
+            f"[Session] Today is {datetime.date.today()}. The working directory is {cwd}. "
+            f"{confinement.describe(access)}".rstrip()
             + (f" Your budget, with your children's spending: {limits}." if limits else "")
         )
     return [valid_unicode(paragraph) for paragraph in paragraphs]
+
+
+def end_conditions(settings: Settings) -> list[str]:
+    conditions = {
+        f"[Gates] The run ends only when these commands pass: {'; '.join(settings.gate)}": settings.gate,
+        f"[Protected] Do not change or add files that match: {', '.join(settings.protect)}": settings.protect,
+        "[Goal] The task is a goal. Work until it is met, then call `await goal.complete()`.": settings.goal,
+    }
+    return [text for text, applies in conditions.items() if applies]
 
 
 def describe_limits(settings: Settings) -> str:
@@ -39,18 +53,19 @@ def describe_limits(settings: Settings) -> str:
     return ", ".join(limits)
 
 
-def _instructions(
-    cwd: Path, env: Mapping[str, str], max_chars: int, warn: Callable[[str], None]
-) -> Iterator[str]:
+def _instructions(cwd: Path, access: Access, max_chars: int, warn: Callable[[str], None]) -> Iterator[str]:
     """The user's own files, then the project's from the outermost folder inwards."""
     found: dict[str, Path] = {}
-    for folder in [user_config_folder(env), *reversed(cwd.parents), cwd]:
+    for folder in [user_config_folder(access.env), *reversed(cwd.parents), cwd]:
         for path in (folder / name for name in _INSTRUCTION_FILES):
             try:
-                if path.is_file() and (text := read_text(path).strip()):
-                    found.setdefault(text, path)
-            except (OSError, NotTextError) as error:
-                warn(f"{path} was skipped: {error}.")
+                if path.is_file():
+                    with access.open(path) as file:
+                        text = unix_lines(decode(file.read(_MOST_FILE_BYTES)).text).strip()
+                    if text:
+                        found.setdefault(text, path)
+            except (OSError, NotTextError, Denied) as error:
+                warn(f"{path} was skipped: {error}")
     over = sum(map(len, found)) > max_chars
     for text, path in found.items():
         shown = shorten(text, max_chars // len(found), "read the file for the rest") if over else text

@@ -3,6 +3,7 @@
 import asyncio
 
 from banyan.core.events import CellStarted, Checkpointed, Notice
+from banyan.kernel.grant import secret_stores
 from banyan.runtime.tree import Session
 from banyan.store.checkpoints import CheckpointError, Checkpoints
 
@@ -10,7 +11,12 @@ from banyan.store.checkpoints import CheckpointError, Checkpoints
 def store_of(session: Session) -> Checkpoints:
     home = session.host.home
     limit = session.settings.checkpoint_limit
-    return Checkpoints(home.checkpoints(session.tree.id), session.cwd, limit, [home.path, home.scratch])
+    return Checkpoints(
+        home.checkpoints(session.tree.id),
+        session.cwd,
+        limit,
+        [home.path, home.scratch, *secret_stores(session.tree.environment.variables)],
+    )
 
 
 def last_cell(session: Session, upto: int | None = None) -> int:

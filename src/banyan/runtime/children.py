@@ -13,11 +13,13 @@ from banyan.agent.profile import Profile
 from banyan.agent.prompts import render
 from banyan.core import events as ev
 from banyan.core.commands import Input
-from banyan.core.errors import BanyanError, UsageError
-from banyan.core.settings import Settings, Thinking
+from banyan.core.errors import BanyanError, Denied, UsageError
+from banyan.core.settings import Sandbox, Settings, Thinking
 from banyan.core.text import as_text, listing, shorten
+from banyan.kernel.sandbox import support
 from banyan.models import catalog
 from banyan.runtime import briefing, calls, context, names, settling, worktrees
+from banyan.runtime.access import narrowest
 from banyan.runtime.models import is_embedded, with_model
 from banyan.runtime.tree import Session
 from banyan.store.tables import SessionRow
@@ -44,13 +46,18 @@ async def run_request(
     max_cost: Annotated[float, Meta(ge=0)] | None = None,
     cwd: str | None = None,
     worktree: bool = False,
+    sandbox: Sandbox | None = None,
+    tools: tuple[str, ...] | None = None,
 ) -> Any:
     tree, host, child_id, cause = parent.tree, parent.host, names.new_id(), parent.cell
     folder = Path(cwd) if cwd else parent.cwd
     if not task.strip():
         raise UsageError("A child needs a task.")
+    _check_not_wider(parent, folder, paths, sandbox, tools)
     if not folder.is_dir():
         raise UsageError(f"The folder {folder} does not exist.")
+    access = parent.access.of_child(child_id, sandbox, has_worktree=worktree)
+    tools = parent.started.tools if tools is None else tools
     _admit(parent, name, task)
     settings = replace(
         delegated_settings(parent, model),
@@ -61,26 +68,28 @@ async def run_request(
         autonomous=False,
         goal=False,
         gate=(),
+        protect=(),
+        sandbox=sandbox,
     )
     profile = Profile.of(settings, await calls.model_for(parent, settings))
-    described = []
-    if paths or data is not None:
-        inputs = [Input(path, os.path.relpath(path, folder)) for path in paths]
-        inputs_folder = host.home.inputs_folder(tree.id, child_id)
-        described = [
-            await asyncio.to_thread(context.prepare, inputs_folder, inputs, data, profile.preview_chars)
-        ]
+    inputs = [Input(path, os.path.relpath(path, folder)) for path in paths]
+    described = await context.describe(
+        access, host.home.inputs_folder(tree.id, child_id), inputs, data, profile
+    )
     branch = None
     if worktree:
         folder, branch = await worktrees.add(parent, child_id, folder)
-    paragraphs = briefing.brief(folder, tree.environment.variables, settings, profile, lambda warning: None)
-    if tree.callables.tools:
-        paragraphs.append(tree.callables.brief())
+    paragraphs = [
+        *briefing.brief(folder, access, settings, profile, lambda warning: None),
+        *tree.tools.brief(tools),
+    ]
 
     def record() -> None:
         chosen = _admit(parent, name, task)
         role = render("child", name=chosen, parent=parent.row.name)
-        started = ev.SessionStarted(chosen, parent.id, str(folder), settings, branch=branch, cause=cause)
+        started = ev.SessionStarted(
+            chosen, parent.id, str(folder), settings, branch=branch, tools=tools, cause=cause
+        )
         started = tree.record(child_id, started)
         text = "\n\n".join([*paragraphs, *([] if profile.small else [role]), *described])
         if text:
@@ -89,6 +98,26 @@ async def run_request(
 
     await host.commit(record)
     return _facts(parent, host.tables.session(child_id))
+
+
+def _check_not_wider(
+    parent: Session,
+    folder: Path,
+    paths: tuple[str, ...],
+    sandbox: Sandbox | None,
+    tools: tuple[str, ...] | None,
+) -> None:
+    access = parent.access
+    for path in (str(folder), *paths):
+        access.require_readable(path)
+    if sandbox and narrowest(access.mode, sandbox) != sandbox:
+        raise Denied(
+            f"A child's sandbox cannot be wider than yours, which is {access.mode}. Only the user can widen it."
+        )
+    if lacking := set(tools or ()) - parent.tree.tools.specs(parent.started.tools).keys():
+        raise Denied(f"A child cannot have tools that you lack: {listing(sorted(lacking))}.")
+    if sandbox not in (None, "off") and not support().files:
+        raise UsageError(f"This system's sandbox is {support().summary}.")
 
 
 def _admit(parent: Session, name: str | None, task: str) -> str:
@@ -140,7 +169,11 @@ async def delete_request(parent: Session, child: str) -> Any:
         for member in parent.host.tables.subtree(row.id):
             session = parent.tree.session(member.id)
             await session.repl.discard()
-            for folder in (session.repl.folder, session.inputs_folder):
+            for folder in (
+                session.repl.folder,
+                session.inputs_folder,
+                parent.host.home.temporary / row.tree / member.id,
+            ):
                 await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     return _facts(parent, parent.host.tables.session(row.id))
 

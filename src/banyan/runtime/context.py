@@ -1,5 +1,6 @@
 """A session's input: what the kernel will load as `context`, and how it is described to the model."""
 
+import asyncio
 import csv
 import json
 import os
@@ -9,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from banyan.agent.profile import Profile
 from banyan.core.commands import Input
-from banyan.core.errors import UsageError
+from banyan.core.errors import Denied, UsageError
 from banyan.core.text import listing, one_line, valid_unicode
 from banyan.core.units import format_bytes
 from banyan.guest.text import SNIFF_BYTES, decode, is_text, unix_lines
+from banyan.runtime.access import Access
 from banyan.store.home import write_private
 
 MAX_LOADED_BYTES = 256_000_000
@@ -32,12 +35,22 @@ def check(inputs: Sequence[Input]) -> None:
             raise UsageError(f"The context {given.name} does not exist (looked for {given.path}).")
 
 
-def prepare(folder: Path, inputs: Sequence[Input], data: Any, preview_chars: int) -> str:
-    """Write the manifest into `folder` and describe the input. Blocks; raises UsageError for bad input."""
+async def describe(
+    access: Access, folder: Path, inputs: Sequence[Input], data: Any, profile: Profile
+) -> list[str]:
+    """Write the manifest into `folder`, and return a paragraph on the input if there is any."""
+    if not inputs and data is None:
+        return []
+    return [await asyncio.to_thread(_prepare, access, folder, inputs, data, profile.preview_chars)]
+
+
+def _prepare(access: Access, folder: Path, inputs: Sequence[Input], data: Any, preview_chars: int) -> str:
     check(inputs)
     try:
         if inputs:
-            manifest, description = _from_files([_kept(folder, each) for each in inputs], preview_chars)
+            manifest, description = _from_files(
+                access, [_kept(folder, each) for each in inputs], preview_chars
+            )
         else:
             manifest, description = {"data": data, "paths": []}, _describe_data(data, preview_chars)
         write_private(manifest_path(folder), json.dumps(manifest).encode())
@@ -62,14 +75,17 @@ def _kept(folder: Path, given: Input) -> Input:
     return Input(str(shutil.move(given.path, folder / Path(given.path).name)), given.name)
 
 
-def _from_files(inputs: Sequence[Input], preview_chars: int) -> tuple[dict[str, Any], str]:
+def _from_files(access: Access, inputs: Sequence[Input], preview_chars: int) -> tuple[dict[str, Any], str]:
     files: dict[str, str] = {}
     left: dict[str, str] = {}
     size = 0
+    for given in inputs:
+        access.require_readable(given.path)
     for name, path in _files(inputs):
         try:
-            length = os.path.getsize(path)
-            reason = _why_not_loaded(path, length)
+            length, reason = _examine(access, path)
+        except Denied:
+            continue
         except OSError as error:
             if any(each.path == path for each in inputs):
                 raise
@@ -89,7 +105,7 @@ def _from_files(inputs: Sequence[Input], preview_chars: int) -> tuple[dict[str, 
         lines = ["`context` is None."]
     elif len(inputs) == 1 and os.path.isfile(inputs[0].path):
         manifest["file"] = inputs[0].path
-        lines = [_describe_file(inputs[0], preview_chars)]
+        lines = [_describe_file(access, inputs[0], preview_chars)]
     else:
         manifest["files"] = files
         lines = [_describe_files(files, size, preview_chars)]
@@ -113,15 +129,18 @@ def _files(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
                     yield (key if len(inputs) == 1 else os.path.normpath(f"{given.name}/{key}")), path
 
 
-def _why_not_loaded(path: str, length: int) -> str | None:
-    with open(path, "rb") as file:
+def _examine(access: Access, path: str) -> tuple[int, str | None]:
+    """A file's size, and why it is not loaded, if it is not."""
+    with access.open(path) as file:
+        length = os.fstat(file.fileno()).st_size
         if not is_text(file.read(SNIFF_BYTES)):
-            return "binary"
-    return "text, too large to load" if length > MAX_LOADED_BYTES else None
+            return length, "binary"
+    return length, "text, too large to load" if length > MAX_LOADED_BYTES else None
 
 
-def _describe_file(given: Input, preview_chars: int) -> str:
-    decoded = decode(Path(given.path).read_bytes())
+def _describe_file(access: Access, given: Input, preview_chars: int) -> str:
+    with access.open(given.path) as file:
+        decoded = decode(file.read())
     text = unix_lines(decoded.text)
     guess = f" Its encoding was guessed to be {decoded.encoding}." if decoded.guessed else ""
     return f"`context` is a str with the text of {given.name}: {_describe_text(text, preview_chars)}{guess}"

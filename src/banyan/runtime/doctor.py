@@ -12,9 +12,11 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.units import format_bytes
 from banyan.core.usage import Tokens
 from banyan.core.views import Finding
+from banyan.kernel.sandbox import support
 from banyan.kernel.spec import KernelSpec
 from banyan.models import catalog
-from banyan.runtime import intake
+from banyan.runtime import confinement, intake
+from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
 from banyan.runtime.models import Models, is_embedded
 from banyan.runtime.scheduler import Scheduler
@@ -23,7 +25,7 @@ from banyan.store.schema import MIGRATIONS
 
 async def examine(scheduler: Scheduler, command: Examine) -> list[Finding]:
     host, origin = scheduler.host, command.origin
-    settings = intake.settings_for(scheduler, origin, command.options)
+    settings, _ = intake.settings_for(scheduler, origin, command.options)
 
     async def store() -> str:
         if problem := host.problem or await host.log.damage():
@@ -34,9 +36,10 @@ async def examine(scheduler: Scheduler, command: Examine) -> list[Finding]:
         )
 
     async def kernel() -> str:
-        folder = host.home.scratch / "doctor"
-        env = Environment(origin.env).for_kernel(())
-        spec = KernelSpec(Path(origin.cwd), env, folder, folder / "packages", settings.python)
+        cwd, folder = Path(origin.cwd), host.home.session_folder("doctor", "doctor")
+        access = Access.of_root(host.home, "doctor", confinement.enforceable(settings)[0], origin.env, cwd)
+        env = access.environment(Environment(origin.env).for_kernel(()))
+        spec = KernelSpec(cwd, env, folder, access.overlay, settings.python, grant=access.grant)
         started = await host.kernels.start(spec, on_request=_refuse, on_output=lambda text: None)
         try:
             outcome = await started.run(
@@ -64,7 +67,10 @@ async def examine(scheduler: Scheduler, command: Examine) -> list[Finding]:
         return f"{opened.info.selector}, window {opened.window:,}, price {price}; no paid call was made"
 
     async def sandbox() -> str:
-        return "none: cells run with your own rights, without your keys in their environment"
+        system = await asyncio.to_thread(support)
+        if not system.files:
+            raise BanyanError(system.summary)
+        return " ".join([f"{system.summary}.", *system.gaps])
 
     checks: list[Callable[[], Awaitable[str]]] = [store, kernel, model, sandbox]
     findings = []

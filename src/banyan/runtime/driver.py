@@ -15,7 +15,18 @@ from banyan.core.units import format_bytes
 from banyan.kernel.kernel import Outcome
 from banyan.models.gateway import Answer, Call
 from banyan.models.pacing import Model
-from banyan.runtime import autonomy, calls, gates, goals, inbox, limits, messaging, settling, worktrees
+from banyan.runtime import (
+    autonomy,
+    calls,
+    gates,
+    goals,
+    inbox,
+    limits,
+    messaging,
+    settling,
+    tool_calls,
+    worktrees,
+)
 from banyan.runtime.checkpointing import Checkpointer
 from banyan.runtime.tree import Deferred, Session
 
@@ -107,7 +118,10 @@ class _Driver:
 
     async def read_inbox(self, model: Model, profile: Profile) -> None:
         session, news = self._session, ""
-        if not session.repl.is_live and session.host.log.latest(session.id, ev.CellStarted):
+        if session.tree.root.settings.tools:
+            await tool_calls.load(session.tree)
+        needs_kernel = not session.repl.is_live or session.repl.is_outdated
+        if needs_kernel and session.host.log.latest(session.id, ev.CellStarted):
             _, news = await session.repl.ready()
 
         def record() -> None:

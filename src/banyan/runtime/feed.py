@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from banyan.core.commands import Watch
-from banyan.core.events import Delta, Event, SessionStarted
+from banyan.core.events import ApprovalAsked, Delta, Event, SessionStarted
 from banyan.store.log import Log
 from banyan.store.tables import SessionRow, Tables
 
@@ -23,8 +23,8 @@ class _Watcher:
 
 
 class Feed:
-    def __init__(self, log: Log, tables: Tables) -> None:
-        self._log, self._tables = log, tables
+    def __init__(self, log: Log, tables: Tables, approvals: Collection[ApprovalAsked]) -> None:
+        self._log, self._tables, self._approvals = log, tables, approvals
         self._watchers: dict[str, list[_Watcher]] = {}
 
     def poke(self, tree: str) -> None:
@@ -59,7 +59,6 @@ class Feed:
                 watcher.changed.clear()
                 stored = self._log.after(session.tree, cursor, _BATCH)
                 is_behind = len(stored) == _BATCH
-                is_over = watch.until == "now" or (watch.until == "settled" and self._at_rest(session))
                 for event in stored:
                     cursor = event.id
                     if isinstance(event, SessionStarted) and event.parent in members:
@@ -69,18 +68,26 @@ class Feed:
                 events.sort(key=lambda event: event.id or (event.cause or 0) + 0.5)
                 if batch := [event for event in events if event.session in members]:
                     yield batch
-                if is_behind:
+                if watch.until == "now" and not is_behind:
+                    return
+                if is_behind or watcher.changed.is_set():
                     await asyncio.sleep(0)
-                elif is_over:
+                elif watch.until == "settled" and self._at_rest(session):
                     return
                 else:
                     await watcher.changed.wait()
                     self._tables.session(session.id)  # raises if it has been deleted
 
+    def approvals_for(self, session: str) -> list[ApprovalAsked]:
+        """The requests of a session and its descendants that wait for a person."""
+        below = {row.id for row in self._tables.subtree(session)} if self._approvals else set()
+        return [each for each in self._approvals if each.session in below]
+
     def _at_rest(self, session: SessionRow) -> bool:
-        """Settled, or paused until a person comes."""
+        """Settled, or waiting for a person."""
         root = self._tables.session(session.tree)
-        return not self._tables.session(session.id).is_open or (root.is_paused and root.resume_at is None)
+        needs_person = (root.is_paused and root.resume_at is None) or bool(self.approvals_for(session.id))
+        return needs_person or not self._tables.session(session.id).is_open
 
     @contextmanager
     def _watching(self, tree: str, live: bool) -> Iterator[_Watcher]:

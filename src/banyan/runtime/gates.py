@@ -2,33 +2,54 @@
 
 import asyncio
 
-from banyan.core.events import GateRan
-from banyan.core.text import shorten, valid_unicode
-from banyan.runtime import jobs
-from banyan.runtime.tools import Function, name_of
+from banyan.core.events import GateRan, Integrity, Protected
+from banyan.core.text import listing, shorten, valid_unicode
+from banyan.runtime import jobs, protection
 from banyan.runtime.tree import Session
+from banyan.tools.functions import Function, name_of
 
 _OUTPUT_CHARS = 6000
 
 
 def has_gates(session: Session) -> bool:
-    return session.parent is None and bool(session.settings.gate or session.tree.callables.gates)
+    return session.parent is None and bool(session.settings.gate or session.tree.tools.functions.gates)
 
 
 async def first_failure(session: Session) -> GateRan | None:
-    """Run the gates in order, up to the first that fails."""
-    cause = session.transcript.last_event
-    gates: list[str | Function] = [*session.settings.gate, *session.tree.callables.gates]
+    """Run the gates in order, up to the first that fails. Protected files are checked before and after."""
+    cause, protected = (
+        session.transcript.last_event,
+        next(session.host.log.newest(session.id, Protected), None),
+    )
+    before = await protection.survey(session.cwd, protected.patterns) if protected else None
+    if protected and before and (changes := protection.differences(protected, before)):
+        return await _tampered(session, changes, cause)
+    gates: list[str | Function] = [*session.settings.gate, *session.tree.tools.functions.gates]
     for gate in gates:
         name = gate if isinstance(gate, str) else f"{name_of(gate)}()"
         session.announce("status", f"Running the gate: {name}")
         passed, output = await (
             _command(session, gate, cause) if isinstance(gate, str) else _call(session, gate)
         )
+        if protected:
+            after = await protection.survey(session.cwd, protected.patterns)
+            if changes := protection.differences(protected, after, before):
+                return await _tampered(session, changes, cause)
         ran = await session.persist(GateRan(name, passed, output, cause=cause))
         if not passed:
             return ran
     return None
+
+
+async def _tampered(session: Session, changes: list[str], cause: int | None) -> GateRan:
+    found = listing(changes)
+
+    def record() -> GateRan:
+        event = session.record(Integrity("protected_file", found, cause=cause))
+        output = f"{found}. Protected files must be exactly as they were, with none added."
+        return session.record(GateRan("(protected files are unchanged)", False, output, cause=event.id))
+
+    return await session.host.commit(record)
 
 
 def still_failing(session: Session) -> GateRan | None:
@@ -39,7 +60,7 @@ def still_failing(session: Session) -> GateRan | None:
 
 async def _command(session: Session, command: str, cause: int | None) -> tuple[bool, str]:
     end = await jobs.run(
-        session, command, cwd=session.cwd, timeout_s=session.settings.gate_timeout, cause=cause
+        session, command, cwd=session.cwd, timeout_s=session.settings.gate_timeout, cause=cause, is_gate=True
     )
     code = "" if end.returncode is None else f"\n[exit code {end.returncode}]"
     return end.returncode == 0, (end.output.rstrip() + code).strip()
@@ -50,7 +71,7 @@ async def _call(session: Session, gate: Function) -> tuple[bool, str]:
     timeout_s = session.settings.gate_timeout
     try:
         async with asyncio.timeout(timeout_s) as deadline:
-            result = await session.tree.callables.run(gate)
+            result = await session.tree.tools.functions.run(gate)
         passed, output = result if isinstance(result, tuple) else (result, f"It returned {result!r}.")
         passed = bool(passed)
     except Exception as error:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from banyan.core.errors import StoreError
+from banyan.core.events import ApprovalAnswered, ApprovalAsked
 from banyan.core.settings import HostSettings
 from banyan.kernel.pool import Kernels
 from banyan.models.provider import ModelSpec, Provider
@@ -18,6 +20,7 @@ T = TypeVar("T")
 OnRequest = Callable[[str, str, str, dict[str, Any]], Awaitable[Any]]
 """Answers a kernel's request, given its tree, its session, and the request's name and payload."""
 
+MACHINE_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _STORE_RETRY_S = 0.5
 _log = logging.getLogger(__name__)
 
@@ -29,7 +32,9 @@ class Host:
         self.on_request = on_request
         self.log = Log(home.database)
         self.tables = Tables(self.log)
-        self.feed = Feed(self.log, self.tables)
+        self.approvals: dict[ApprovalAsked, asyncio.Future[ApprovalAnswered]] = {}
+        """Each belongs to a running cell, so none outlives the process."""
+        self.feed = Feed(self.log, self.tables, self.approvals)
         self.kernels = Kernels(home.scratch)
         self.embedded: dict[ModelSpec, asyncio.Task[Provider]] = {}
         """Each embedded model takes gigabytes, so trees share it."""

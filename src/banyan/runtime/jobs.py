@@ -11,6 +11,8 @@ from banyan.core.errors import KernelError, UsageError
 from banyan.core.events import JobEnded, JobKind, JobStarted, MessageQueued, Mode
 from banyan.core.text import one_line
 from banyan.kernel import jobs as supervised
+from banyan.kernel.grant import Grant
+from banyan.kernel.sandbox import explain_denial
 from banyan.runtime.tree import Session, Tree
 from banyan.store.tables import JobRow
 
@@ -25,12 +27,20 @@ class Finished(NamedTuple):
 
 
 async def launch(
-    session: Session, command: str, kind: JobKind, cwd: Path, env: Mapping[str, str], cause: int | None
+    session: Session,
+    command: str,
+    kind: JobKind,
+    cwd: Path,
+    env: Mapping[str, str],
+    grant: Grant | None,
+    cause: int | None,
 ) -> str:
     """The job is recorded before it starts, so that no process runs which the store does not know."""
     tree, job = session.tree, f"job-{secrets.token_hex(5)}"
     event = await session.persist(JobStarted(job, command, kind, cause=cause))
-    starting = asyncio.create_task(supervised.start_job(_folder(tree, job), command, cwd=cwd, env=env))
+    starting = asyncio.create_task(
+        supervised.start_job(_folder(tree, job), command, cwd=cwd, env=env, grant=grant, **session.limits)
+    )
     tree.starting[job] = starting
     watch(tree, JobRow(job, tree.id, session.id, event.id, kind, command))
     await asyncio.shield(starting)
@@ -54,16 +64,22 @@ async def stop(tree: Tree, jobs: Iterable[str]) -> None:
     await asyncio.gather(*map(stop_one, list(jobs)))
 
 
-async def run(session: Session, command: str, *, cwd: Path, timeout_s: float, cause: int | None) -> Finished:
-    """Run a command of the harness's own to its end, with the environment that a cell has."""
+async def run(
+    session: Session, command: str, *, cwd: Path, timeout_s: float, cause: int | None, is_gate: bool = False
+) -> Finished:
+    """Run a command of the harness's own to its end, under the session's grant."""
+    grant = session.access.gate_grant if is_gate else session.access.grant
     try:
-        job = await launch(session, command, "command", cwd, session.kernel_env, cause)
+        job = await launch(
+            session, command, "command", cwd, session.environment(for_gate=is_gate), grant, cause
+        )
     except KernelError as error:
         return Finished(None, str(error))
     tree, folder = session.tree, _folder(session.tree, job)
     try:
         end = await asyncio.wait_for(supervised.wait_job(folder, max_chars=_NOTICE_CHARS * 2), timeout_s)
-        finished = Finished(end.returncode, end.output)
+        denial = explain_denial(end.output, grant, cwd) if grant and end.returncode else None
+        finished = Finished(end.returncode, "\n".join(filter(None, (end.output, denial))))
     except TimeoutError:
         output = supervised.job_output(folder, _NOTICE_CHARS * 2)
         finished = Finished(None, f"{output}\n[It timed out after {timeout_s:g} s.]")
@@ -74,7 +90,7 @@ async def run(session: Session, command: str, *, cwd: Path, timeout_s: float, ca
 
 async def start_request(session: Session, command: str, cwd: str, env: dict[str, str], service: bool) -> Any:
     kind: JobKind = "service" if service else "job"
-    return {"id": await launch(session, command, kind, Path(cwd), env, session.cell)}
+    return {"id": await launch(session, command, kind, Path(cwd), env, session.access.grant, session.cell)}
 
 
 async def wait_request(session: Session, id: str, timeout_s: float | None = None) -> Any:
@@ -116,6 +132,8 @@ async def _watch(tree: Tree, job: JobRow) -> None:
             return
         how = "was lost: it was killed" if end.returncode is None else f"exited with code {end.returncode}"
         text = f"[Background {job.kind} {job.id} {how}] {one_line(job.command, 200)}\n{end.output}"
+        if end.returncode and (grant := session.access.grant):
+            text += f"\n{explain_denial(end.output, grant, session.cwd) or ''}"
         mode: Mode = "steer" if session.row.is_open and not session.is_halting else "note"
         session.record(MessageQueued(text.strip(), "job", mode, job.id, cause=ended.id))
 

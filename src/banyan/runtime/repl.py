@@ -19,6 +19,8 @@ from banyan.runtime.host import Host
 from banyan.store.log import Log
 
 _MOST_CELLS_NAMED = 10
+_TRIES = 3
+_RETRY_FOR_S = 30
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +48,8 @@ class Repl:
         self._changing = asyncio.Lock()
         self.kernel: Kernel | None = None
         self.used_at = time.monotonic()
+        self.is_outdated = False
+        """The kernel's grant or tools have changed. Neither can be altered in a running process."""
         self.memory_bytes = 0
         """As last measured."""
 
@@ -61,21 +65,34 @@ class Repl:
         """A live kernel, and what the model must be told if it is a new one with less than the old."""
         async with self._changing:
             self.used_at = time.monotonic()
+            if self.is_live and self.is_outdated:
+                await self.save()
+                await self.discard()
             if self.kernel and self.kernel.alive:
                 return self.kernel, ""
+            self.is_outdated = False
             death = self.kernel.death if self.kernel else None
-            snapshot, lost = self._snapshot(), {}
-            kernel = await self._start()
-            if snapshot:
+            snapshot = self._snapshot()
+            self.kernel, lost = await self._revive(snapshot)
+            return self.kernel, self._report(death, snapshot, lost)
+
+    async def _revive(self, snapshot: Snapshot | None) -> tuple[Kernel, dict[str, str]]:
+        """A new kernel, and the names that it lacks. It may be killed as it starts, so try more than once."""
+        give_up_at, tries_left = time.monotonic() + _RETRY_FOR_S, _TRIES
+        while True:
+            try:
+                kernel = await self._start()
                 try:
-                    lost = (await kernel.restore(snapshot)).lost
-                except KernelError as error:
-                    kernel, lost = await self._start(), dict.fromkeys(snapshot.names, str(error))
+                    return kernel, (await kernel.restore(snapshot)).lost if snapshot else {}
                 except BaseException:
                     await kernel.close()
                     raise
-            self.kernel = kernel
-            return kernel, self._report(death, snapshot, lost)
+            except KernelError as error:
+                if (tries_left := tries_left - 1) and time.monotonic() < give_up_at:
+                    continue
+                if not snapshot:
+                    raise
+                return await self._start(), dict.fromkeys(snapshot.names, str(error))
 
     async def variables(self) -> list[Variable]:
         with suppress(KernelError):
@@ -89,7 +106,8 @@ class Repl:
             if self.kernel and self.kernel.alive:
                 await self.kernel.snapshot(keep=True)
         except KernelError as error:
-            _log.warning("Session %s: %s", self._session, error)
+            if self.is_live:
+                _log.warning("Session %s: %s", self._session, error)
             return False
         return True
 
@@ -107,7 +125,11 @@ class Repl:
 
     async def _start(self) -> Kernel:
         on_request = partial(self._host.on_request, self._tree, self._session)
-        return await self._host.kernels.start(self._spec(), on_request=on_request, on_output=self._on_output)
+        try:
+            spec = self._spec()
+        except OSError as error:
+            raise KernelError(f"The kernel's scratch folders cannot be made: {error}") from error
+        return await self._host.kernels.start(spec, on_request=on_request, on_output=self._on_output)
 
     def _snapshot(self) -> Snapshot | None:
         log = self._host.log

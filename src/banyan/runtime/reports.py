@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict, astuple
 
-from banyan.core.events import Settled
+from banyan.core.events import ApprovalAsked, Settled
+from banyan.core.text import one_line
 from banyan.core.usage import Usage
 from banyan.core.views import Result, SessionDetail, SessionView, UsageReport, UsageRow
 from banyan.runtime import goals, settling
@@ -17,6 +18,11 @@ from banyan.store.tables import SessionRow, Tables
 def sessions(scheduler: Scheduler, rows: Sequence[SessionRow], tree: str | None = None) -> list[SessionView]:
     tables = scheduler.host.tables
     queued = tables.inbox_sizes()
+    asking = {
+        key: each
+        for each in scheduler.host.approvals
+        for key in (each.session, tables.session(each.session).tree)
+    }
     usage: defaultdict[str, Usage] = defaultdict(Usage)
     for line in tables.ledger(tree):
         usage[line.session] += line.usage
@@ -28,6 +34,8 @@ def sessions(scheduler: Scheduler, rows: Sequence[SessionRow], tree: str | None 
         }
         if row.is_open and scheduler.host.problem:
             shared |= {"status": "paused", "reason": scheduler.host.problem}
+        elif row.id in asking:
+            shared |= {"status": "paused", "reason": _asking(asking[row.id])}
         return SessionView(
             **shared,
             state="running" if row.is_open else "idle" if loaded and loaded.repl.is_live else "inactive",
@@ -50,6 +58,10 @@ def detail(scheduler: Scheduler, session: Session) -> SessionDetail:
         goal=goals.describe(session),
         branch=session.started.branch,
         last_event=session.host.log.last_id(session.tree.id),
+        base_url=session.settings.base_url,
+        sandbox=session.access.mode + ", no network" * session.tree.root.settings.no_network,
+        integrity_events=outcome.integrity_events,
+        approvals=tuple(session.host.feed.approvals_for(session.id)),
     )
 
 
@@ -58,13 +70,23 @@ def result(session: Session) -> Result:
     row = session.row
     report = spending(session.host.tables, row)
     usage = Usage(*astuple(report)[: len(Usage.__struct_fields__)])
+    integrity_events = session.host.tables.integrity_events(row.tree)
     settled = session.host.log.latest(session.id, Settled)
     if settled and not row.is_open:
-        return Result(row.id, settled.status, settled.answer, usage, settled.reason)
+        return Result(row.id, settled.status, settled.answer, usage, settled.reason, integrity_events)
     answer = settling.answer_so_far(session, or_output=True)
-    if row.is_open:
-        return Result(row.id, "paused", answer, usage, session.tree.root.row.reason)
-    return Result(row.id, "interrupted", answer, usage, "It was rewound into the middle of its work.")
+    if not row.is_open:
+        return Result(row.id, "interrupted", answer, usage, "It was rewound to mid-turn.", integrity_events)
+    waiting = session.host.feed.approvals_for(session.id)
+    reason = _asking(waiting[0]) if waiting else session.tree.root.row.reason
+    return Result(row.id, "paused", answer, usage, reason, integrity_events)
+
+
+def _asking(request: ApprovalAsked) -> str:
+    return (
+        f"It asks to call {request.tool} with {one_line(request.arguments, 1000)}. "
+        f"Answer with `banyan approve {request.session}` or `banyan deny {request.session}`."
+    )
 
 
 def spending(tables: Tables, session: SessionRow) -> UsageReport:

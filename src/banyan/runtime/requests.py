@@ -8,10 +8,21 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from banyan.core.errors import BanyanError, UsageError
-from banyan.core.events import Submitted, ToolCalled
-from banyan.guest.remote.calling import as_json
-from banyan.runtime import calls, children, family, garbage, goals, jobs, llm, messaging, schedules
+from banyan.core.errors import BanyanError, Denied, UsageError
+from banyan.core.events import Integrity, Submitted
+from banyan.core.text import one_line
+from banyan.runtime import (
+    calls,
+    children,
+    family,
+    garbage,
+    goals,
+    jobs,
+    llm,
+    messaging,
+    schedules,
+    tool_calls,
+)
 from banyan.runtime.tree import Session
 from banyan.store import search
 
@@ -20,8 +31,18 @@ Handler = Callable[..., Awaitable[Any]]
 
 async def answer(session: Session, name: str, payload: dict[str, Any]) -> Any:
     """Every request ends in a result or an error, even if its session is stopped meanwhile."""
+    try:
+        return await _answer(session, name, payload)
+    except Denied as denial:
+        await session.persist(
+            Integrity("denied_request", one_line(f"{name}: {denial}", 1000), cause=session.cell)
+        )
+        raise
+
+
+async def _answer(session: Session, name: str, payload: dict[str, Any]) -> Any:
     if name not in _HANDLERS:
-        raise UsageError(f"The host has no request {name!r}.")
+        raise Denied(f"The host has no request {name!r}.")
     if session.is_halting or not session.row.is_open:
         raise UsageError("This session has ended its work, so a leftover task cannot act for it.")
     try:
@@ -84,21 +105,6 @@ async def _compaction_status(session: Session) -> Any:
     }
 
 
-async def _call_tool(session: Session, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    callables = session.tree.callables
-    if name not in callables.tools:
-        raise UsageError(f"There is no tool {name!r}.")
-    try:
-        bound = inspect.signature(callables.tools[name]).bind(*args, **kwargs)
-    except TypeError as error:
-        raise UsageError(f"{name}(): {error}") from None
-    await session.persist(ToolCalled(name, dict(bound.arguments), cause=session.cell))
-    try:
-        return as_json(await callables.run(callables.tools[name], *args, **kwargs))
-    except Exception as error:
-        raise BanyanError(f"{name}() raised {type(error).__name__}: {error}") from error
-
-
 _HANDLERS: dict[str, Handler] = {
     "agent_message.broadcast": messaging.broadcast_request,
     "agent_message.list_agents": messaging.list_request,
@@ -131,5 +137,5 @@ _HANDLERS: dict[str, Handler] = {
     "rlm.result": children.result_request,
     "rlm.run": children.run_request,
     "submit": _submit,
-    "tool": _call_tool,
+    "tool": tool_calls.request,
 }

@@ -8,9 +8,9 @@ from banyan.core.settings import HostSettings
 from banyan.runtime import jobs, requests
 from banyan.runtime.driver import drive
 from banyan.runtime.host import Host
-from banyan.runtime.tools import Callables
 from banyan.runtime.tree import Session, Tree
 from banyan.store.home import Home
+from banyan.tools.functions import Functions
 
 _NEEDS_CALLABLES = "It needs the Python functions that it was started with"
 
@@ -20,7 +20,7 @@ class Scheduler:
         self.host = Host(home, settings, self._answer)
         self.host.log.on_commit = self._on_commit
         self.trees: dict[str, Tree] = {}
-        self.callables: dict[str, Callables] = {}
+        self.callables: dict[str, Functions] = {}
         """By tree. They cannot be stored, so they outlive a tree that is unloaded."""
         self.retimed = asyncio.Event()
         """Set when a deadline may have moved."""
@@ -30,7 +30,7 @@ class Scheduler:
         if tree_id not in self.trees:
             self.trees[tree_id] = Tree(self.host, tree_id)
         tree = self.trees[tree_id]
-        tree.callables = self.callables.get(tree_id, tree.callables)
+        tree.tools.functions = self.callables.get(tree_id, tree.tools.functions)
         return tree
 
     def session(self, key: str) -> Session:
@@ -68,7 +68,7 @@ class Scheduler:
             self.wake(session)
 
     def _pause_if_incomplete(self, tree: Tree) -> None:
-        missing = [name for name in tree.root.started.callables if name not in tree.callables.names]
+        missing = [name for name in tree.root.started.callables if name not in tree.tools.functions.names]
         if missing and tree.unpaused.is_set():
             reason = f"{_NEEDS_CALLABLES} ({', '.join(missing)}). Pass them to Runtime.resume()."
         elif not tree.environment.variables and tree.unpaused.is_set():

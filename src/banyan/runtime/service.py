@@ -23,18 +23,21 @@ from banyan.runtime import (
     reports,
     schedules,
     settling,
+    tool_calls,
     transfer,
     upkeep,
 )
 from banyan.runtime.host import cancel_all
 from banyan.runtime.models import close_providers
 from banyan.runtime.scheduler import Scheduler
-from banyan.runtime.tools import Callables
 from banyan.runtime.tree import Session
 from banyan.store import search
 from banyan.store.home import Home
+from banyan.tools.functions import Functions
 
-SessionCommand = c.Send | c.Wait | c.Stop | c.Rename | c.Delete | c.Show | c.Fork | c.Rewind | c.AddSchedule
+SessionCommand = (
+    c.Send | c.Wait | c.Stop | c.Answer | c.Rename | c.Delete | c.Show | c.Fork | c.Rewind | c.AddSchedule
+)
 
 
 class Service:
@@ -82,9 +85,9 @@ class Service:
         finally:
             await host.kernels.aclose()
             await cancel_all(list(host.tasks))
-            await asyncio.gather(
-                *(tree.models.aclose() for tree in trees), close_providers(host.embedded.values())
-            )
+            await asyncio.gather(*(tree.aclose() for tree in trees), close_providers(host.embedded.values()))
+            if for_good:
+                shutil.rmtree(host.home.temporary, ignore_errors=True)
             host.log.close()
             os.close(self._lock)
 
@@ -98,18 +101,18 @@ class Service:
             each.status == "active" and not each.held for each in tables.schedules()
         )
 
-    def supply(self, session: str, callables: Callables) -> None:
+    def supply(self, session: str, callables: Functions) -> None:
         """Give a tree its Python functions again, as after a restart."""
         tree = self._scheduler.session(session).tree
         if missing := set(tree.root.started.callables) - set(callables.names):
             raise UsageError(f"The tree also needs: {', '.join(sorted(missing))}.")
-        self._scheduler.callables[tree.id] = tree.callables = callables
+        self._scheduler.callables[tree.id] = tree.tools.functions = callables
 
     def watch(self, command: c.Watch) -> AsyncIterator[list[ev.Event]]:
         return self.host.feed.watch(self.host.tables.find(command.session), command)
 
     async def execute(
-        self, command: c.Command, notify: Callable[[str], None], callables: Callables | None = None
+        self, command: c.Command, notify: Callable[[str], None], callables: Functions | None = None
     ) -> Any:
         scheduler, tables = self._scheduler, self.host.tables
         if isinstance(command, SessionCommand):
@@ -121,7 +124,7 @@ class Service:
                 session.tree.users -= 1
         match command:
             case c.Start():
-                return await intake.start(scheduler, command, callables or Callables(), notify)
+                return await intake.start(scheduler, command, callables or Functions(), notify)
             case c.List():
                 rows = tables.everything(children=command.children)
                 return reports.sessions(scheduler, [row for row in rows if command.cwd in (None, row.cwd)])
@@ -161,6 +164,8 @@ class Service:
             case c.Stop():
                 await self._stop(session)
                 return reports.result(session)
+            case c.Answer():
+                return tool_calls.answer(session, command.request, command.approved, command.reason)
             case c.Rename():
                 if command.name != session.row.name:
                     session.record(
@@ -211,8 +216,12 @@ class Service:
         self._scheduler.callables.pop(tree.id, None)
         self.host.feed.poke(tree.id)
         home.environment(tree.id).unlink(missing_ok=True)
-        await tree.models.aclose()
-        for folder in (home.tree_folder(tree.id), home.checkpoints(tree.id)):
+        await tree.aclose()
+        for folder in (
+            home.tree_folder(tree.id),
+            home.checkpoints(tree.id),
+            *home.temporary.glob(f"{tree.id}*"),
+        ):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     def _add_schedule(self, session: Session, command: c.AddSchedule) -> ScheduleView:

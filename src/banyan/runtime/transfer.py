@@ -101,8 +101,14 @@ def _with_new_ids(lines: list[str], events: list[ev.Event]) -> list[str]:
 
 
 def _bring_to_rest(tree: Tree) -> None:
-    """The calls, jobs and schedules of the export belong to the machine that it came from."""
-    tables = tree.host.tables
+    """The grant, calls, jobs and schedules of the export belong to the machine that it came from."""
+    tables, settings = tree.host.tables, tree.root.settings
+    widening = {"allow_read": (), "allow_write": (), "pass_env": (), "tools": (), "python": None}
+    usual = msgspec.structs.replace(
+        settings, **widening, sandbox=None if settings.sandbox == "off" else settings.sandbox
+    )
+    if usual != settings:
+        tree.root.record(ev.Configured(usual))
     for tree_id, call in tables.open_calls():
         if tree_id == tree.id:
             tree.record(call.session, ev.CallEnded.cut(call))

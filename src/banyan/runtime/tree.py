@@ -11,19 +11,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import msgspec
+
 from banyan.agent.transcript import Transcript
 from banyan.core import events as ev
 from banyan.core.errors import LimitReached
+from banyan.core.settings import CONFINING
 from banyan.core.units import format_duration
 from banyan.kernel.spec import KernelSpec
 from banyan.models.budget import Account, Amount
 from banyan.models.gateway import Gateway
 from banyan.runtime import context
+from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
-from banyan.runtime.host import Host
+from banyan.runtime.host import MACHINE_MEMORY_BYTES, Host
 from banyan.runtime.models import Models
 from banyan.runtime.repl import Repl
-from banyan.runtime.tools import Callables
+from banyan.runtime.toolset import Toolset
 from banyan.store.tables import SessionRow
 
 E = TypeVar("E", bound=ev.BaseEvent)
@@ -46,7 +50,7 @@ class Tree:
         self.host = host
         self.id = tree_id
         self.environment = Environment.load(host.home.environment(tree_id)) or Environment({})
-        self.callables = Callables()
+        self.tools = Toolset()
         self.models = Models(host)
         self.sessions: dict[str, Session] = {}
         """Those that have been needed since the tree was loaded."""
@@ -105,12 +109,26 @@ class Tree:
     def record(self, session_id: str, event: E) -> E:
         return self.host.log.append(self.id, session_id, self.environment.redact(event))
 
+    async def aclose(self) -> None:
+        await self.models.aclose()
+        await self.tools.aclose()
+
     def observe(self, event: ev.Event) -> None:
         """Bring memory up to date with a committed event."""
         self.used_at = time.monotonic()
         match event:
             case ev.SessionStarted():
                 self.size += 1
+            case ev.Configured() if event.session == self.id:
+                old = self.root.settings
+                is_confined_anew = any(
+                    getattr(old, name) != getattr(event.settings, name) for name in CONFINING
+                )
+                for session in self.sessions.values():
+                    session.repl.is_outdated |= is_confined_anew
+            case ev.ToolsPinned():
+                for session in self.sessions.values():
+                    session.repl.is_outdated = True
             case ev.Paused():
                 self.unpaused.clear()
             case ev.Resumed():
@@ -137,6 +155,7 @@ class Session:
             self.host, tree.id, session_id, self._kernel_spec, lambda text: self.announce("output", text)
         )
         self._transcript: Transcript | None = None
+        self._access: Access | None = None
 
         self.driver: asyncio.Task[None] | None = None
         self.stirred = asyncio.Event()
@@ -176,8 +195,32 @@ class Session:
         return self.host.home.inputs_folder(self.tree.id, self.id)
 
     @property
-    def kernel_env(self) -> dict[str, str]:
-        return self.tree.environment.for_kernel(self.settings.pass_env) | {"PWD": str(self.cwd)}
+    def access(self) -> Access:
+        tree, root = self.tree, self.tree.root
+        known = self._access
+        if not (known and known.settings is root.settings and known.env is tree.environment.variables):
+            if self.parent:
+                has_worktree = self.started.branch is not None
+                known = self.parent.access.of_child(self.id, self.settings.sandbox, has_worktree=has_worktree)
+            else:
+                known = Access.of_root(
+                    self.host.home, tree.id, root.settings, tree.environment.variables, self.cwd
+                )
+        self._access = known
+        return known
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """What one kernel or job may take of the machine."""
+        settings = self.tree.root.settings
+        memory_limit = settings.memory_limit or MACHINE_MEMORY_BYTES * 3 // 4
+        return {"memory_limit": memory_limit, "process_limit": settings.process_limit}
+
+    def environment(self, *, for_gate: bool = False) -> dict[str, str]:
+        variables = self.tree.environment.for_kernel(self.tree.root.settings.pass_env) | {
+            "PWD": str(self.cwd)
+        }
+        return self.access.environment(variables, for_gate=for_gate)
 
     def lineage(self) -> Iterator["Session"]:
         session: Session | None = self
@@ -235,7 +278,16 @@ class Session:
     def _kernel_spec(self) -> KernelSpec:
         setup = {
             "context": str(context.manifest_path(self.inputs_folder)),
-            "tools": self.tree.callables.describe(),
+            "tools": msgspec.to_builtins(list(self.tree.tools.specs(self.started.tools).values())),
         }
-        overlay = self.host.home.overlay(self.tree.root.cwd)
-        return KernelSpec(self.cwd, self.kernel_env, self.repl.folder, overlay, self.settings.python, setup)
+        access, python = self.access, self.tree.root.settings.python
+        return KernelSpec(
+            self.cwd,
+            self.environment(),
+            self.repl.folder,
+            access.overlay,
+            python,
+            setup,
+            access.grant,
+            **self.limits,
+        )

@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
-import os
 import time
 from contextlib import suppress
 
 from banyan.core.errors import StoreError
 from banyan.runtime import garbage, jobs
+from banyan.runtime.host import MACHINE_MEMORY_BYTES
 from banyan.runtime.scheduler import Scheduler
 from banyan.runtime.tree import Session, Tree
 from banyan.store import search
 
 _SYNC_DELAY_S = 0.8
 _LOOK_EVERY_S = 2.0
+_SETTLING_S = 30
 _MEASURED_PER_LOOK = 100
 _log = logging.getLogger(__name__)
 
@@ -40,10 +41,8 @@ async def keep_store(scheduler: Scheduler) -> None:
 class Unloader:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._settings = scheduler, scheduler.host.settings
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self._budget_bytes = (
-            memory // 2 if self._settings.kernel_memory is None else self._settings.kernel_memory
-        )
+        given = self._settings.kernel_memory
+        self._budget_bytes = MACHINE_MEMORY_BYTES // 2 if given is None else given
         self._measured_at: dict[Session, float] = {}
         self._unloading: set[Session] = set()
 
@@ -58,9 +57,13 @@ class Unloader:
                 await self._unload_tree(tree)
 
     async def _measure(self, loaded: list[Session]) -> None:
-        """Kernels that have been used since they were measured, longest ago first."""
+        """Kernels in recent use, longest unmeasured first. One reads low while its snapshot is being written."""
         self._measured_at = {session: self._measured_at.get(session, 0) for session in loaded}
-        stale = [each for each in loaded if each.driver or each.repl.used_at > self._measured_at[each]]
+        stale = [
+            each
+            for each in loaded
+            if each.driver or each.repl.used_at + _SETTLING_S > self._measured_at[each]
+        ]
         for session in sorted(stale, key=self._measured_at.__getitem__)[:_MEASURED_PER_LOOK]:
             if kernel := session.repl.kernel:
                 self._measured_at[session] = time.monotonic()
@@ -97,4 +100,4 @@ class Unloader:
             self._scheduler.host.spawn(jobs.stop(tree, tree.jobs))
         elif is_unused():
             del self._scheduler.trees[tree.id]
-            await tree.models.aclose()
+            await tree.aclose()

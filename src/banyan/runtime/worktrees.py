@@ -14,13 +14,12 @@ _GIT = "git -c core.hooksPath=/dev/null -c commit.gpgSign=false"
 
 async def add(parent: Session, child_id: str, cwd: Path) -> tuple[Path, str]:
     """Check out HEAD on a new branch. Returns the folder that matches `cwd` there, and the branch."""
-    folder, branch = parent.host.home.worktree(child_id), f"banyan/{child_id}"
-    folder.mkdir(mode=0o700, parents=True)
+    folder, branch = parent.access.worktrees / child_id / "checkout", f"banyan/{child_id}"
     command = f"{_GIT} worktree add --quiet -b {branch} {shlex.quote(str(folder))} HEAD"
     end = await jobs.run(parent, command, cwd=cwd, timeout_s=_TIMEOUT_S, cause=parent.cell)
     if end.returncode != 0:
         raise UsageError(
-            f"worktree=True needs a git repository with a commit. Git said: {end.output.strip()}"
+            f"worktree=True needs a git repository that you can write to, with a commit: {end.output.strip()}"
         )
     top = next((each for each in (cwd, *cwd.parents) if (each / ".git").exists()), cwd)
     inside = folder / cwd.relative_to(top)

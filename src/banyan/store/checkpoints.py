@@ -17,6 +17,7 @@ from banyan.core.units import format_bytes
 MAX_FILE_BYTES = 20_000_000
 MAX_FILES = 50_000
 _LISTING_S = 20
+_SYSTEM_FOLDERS = ("/usr/bin", "/bin")
 _ALWAYS_IGNORED = "__pycache__/\nnode_modules/\n.venv/\n"
 _BYTES_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
 
@@ -31,6 +32,14 @@ class Checkpoints:
         inside = (path.relative_to(project) for path in left_out if path.is_relative_to(project))
         self._left_out = [f":(exclude,literal){path}" for path in inside]
         self._lock = threading.Lock()
+        # An activated virtual environment puts a folder of the project on PATH, and a `git` could be planted there.
+        folders = os.environ.get("PATH", "").split(os.pathsep)
+        outside = (
+            each
+            for each in folders
+            if each.startswith("/") and not Path(each).resolve().is_relative_to(project)
+        )
+        self._path = os.pathsep.join([*_SYSTEM_FOLDERS, *outside])
 
     async def save(self) -> str:
         """The id of a tree with the project's files, except ignored and very large ones."""
@@ -121,7 +130,7 @@ class Checkpoints:
         if paths is not None and not paths:
             return b""
         env = {
-            "PATH": os.environ.get("PATH", os.defpath),
+            "PATH": self._path,
             "GIT_DIR": str(self._store),
             "GIT_WORK_TREE": str(self._project),
             "GIT_INDEX_FILE": str(self._store / index),

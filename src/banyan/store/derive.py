@@ -18,6 +18,12 @@ def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
     def unqueue(message: int) -> None:
         db.execute("DELETE FROM inbox WHERE session = ? AND message = ?", (event.session, message))
 
+    def count(name: str) -> None:
+        db.execute(
+            "INSERT INTO counts VALUES (?, ?, 1) ON CONFLICT (tree, name) DO UPDATE SET count = count + 1",
+            (tree, name),
+        )
+
     match event:
         case ev.SessionStarted():
             db.execute(
@@ -62,6 +68,10 @@ def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
                 "REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)",
                 (event.schedule.id, tree, event.session, event.at, msgspec.json.encode(event.schedule)),
             )
+        case ev.ToolCalled(refused=None):
+            count(f"tool {event.name}")
+        case ev.Integrity():
+            count("integrity")
         case ev.Rewound():
             db.execute("UPDATE sessions SET hidden = 0 WHERE parent = ?", (event.session,))
             db.executemany(

@@ -3,11 +3,14 @@
 import fcntl
 import hashlib
 import os
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from banyan.core.errors import UsageError
+
+_LONGEST_TEMPORARY = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +53,26 @@ class Home:
     def job_folder(self, tree: str, job: str) -> Path:
         return self.tree_folder(tree) / "jobs" / job
 
-    def worktree(self, session: str) -> Path:
-        return self.scratch / "worktrees" / session
+    def worktrees(self, tree: str) -> Path:
+        return self.scratch / "worktrees" / tree
 
-    def overlay(self, project: Path) -> Path:
-        return self.scratch / "packages" / hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+    def project_folder(self, project: Path, kind: str) -> Path:
+        """A scratch folder that all runs in one project share."""
+        return self.scratch / kind / _short_hash(project)
+
+    @property
+    def temporary(self) -> Path:
+        """Holds kernels' temporary folders. It is short, because they make Unix sockets in them."""
+        inside = self.scratch / "tmp"
+        return (
+            inside
+            if len(os.fsencode(inside)) <= _LONGEST_TEMPORARY
+            else _own_in("/tmp") / _short_hash(self.path)
+        )
+
+    def create_temporary(self) -> None:
+        if not self.temporary.is_relative_to(self.scratch):
+            private_folder("/tmp")
 
     def create(self) -> None:
         try:
@@ -85,6 +103,35 @@ class Home:
         if (descriptor := self.try_lock()) is not None:
             os.close(descriptor)
         return descriptor is None
+
+
+def private_folder(parent: str | None = None) -> Path:
+    """The user's own folder in temporary space, which is hidden from every kernel."""
+    folder = _own_in(parent or tempfile.gettempdir())
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if (status := folder.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise UsageError(f"{folder} is not private to you. Remove it.")
+    return folder
+
+
+def other_homes(env: Mapping[str, str]) -> list[Path]:
+    """Where this user's other runtimes may keep their state."""
+    user = Path(env.get("HOME") or Path.home())
+    data = [user / ".local/share", user / "Library/Application Support", Path(env.get("XDG_DATA_HOME", ""))]
+    homes = [Home(path) for path in (*(each / "banyan" for each in data), Path(env.get("BANYAN_HOME", "")))]
+    temporary = {_own_in(parent) for parent in ("/tmp", env.get("TMPDIR") or "/tmp", tempfile.gettempdir())}
+    return [
+        *(path for home in homes if home.path.is_absolute() for path in (home.path, home.scratch)),
+        *sorted(temporary),
+    ]
+
+
+def _own_in(parent: str) -> Path:
+    return Path(os.path.realpath(parent), f"banyan-{os.geteuid()}")
+
+
+def _short_hash(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
 
 
 def private(path: str, flags: int) -> int:

@@ -54,12 +54,16 @@ MIGRATIONS = [
         body TEXT NOT NULL
     );
 
+    CREATE TABLE counts (
+        tree TEXT NOT NULL, name TEXT NOT NULL, count INTEGER NOT NULL, PRIMARY KEY (tree, name)
+    ) WITHOUT ROWID;
+
     CREATE VIRTUAL TABLE words USING fts5 (text, content = '', tokenize = 'trigram', columnsize = 0);
     CREATE TABLE indexed (seq INTEGER NOT NULL);
     INSERT INTO indexed VALUES (0);
     """,
 ]
-TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "jobs", "schedules")
+TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "jobs", "schedules", "counts")
 
 
 def connect(path: Path) -> sqlite3.Connection:

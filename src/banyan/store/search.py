@@ -14,7 +14,7 @@ _EXCERPT_CHARS = 300
 def text_of(event: ev.Event) -> str:
     """What search sees of an event. Removing a row from the index needs the very text it was given."""
     match event:
-        case ev.MessageQueued() | ev.Notice():
+        case ev.MessageQueued() | ev.Notice() | ev.Integrity():
             return event.text
         case ev.Replied():
             return event.message.text

@@ -183,6 +183,12 @@ class Tables:
         ]
         return sorted(views, key=lambda view: view.created_at)
 
+    def tool_calls(self, tree: str, tool: str) -> int:
+        return self._count(tree, f"tool {tool}")
+
+    def integrity_events(self, tree: str) -> int:
+        return self._count(tree, "integrity")
+
     def delete_tree(self, tree: str) -> None:
         with self._log.transaction():
             unindex(self._log, tree)
@@ -193,6 +199,12 @@ class Tables:
     def _sessions(self, condition: str, *values: object) -> list[SessionRow]:
         rows = self._db.execute(f"SELECT * FROM sessions WHERE {condition} ORDER BY rowid", values)
         return [SessionRow(*row) for row in rows]
+
+    def _count(self, tree: str, name: str) -> int:
+        row = self._db.execute(
+            "SELECT count FROM counts WHERE tree = ? AND name = ?", (tree, name)
+        ).fetchone()
+        return row[0] if row else 0
 
     def _any(self, source: str, *values: object) -> bool:
         return self._db.execute(f"SELECT 1 FROM {source} LIMIT 1", values).fetchone() is not None

@@ -101,12 +101,15 @@ async def run(
     max_cost: float | None = None,
     cwd: str | os.PathLike[str] | None = None,
     worktree: bool = False,
+    sandbox: str | None = None,
+    tools: Iterable[Any] | None = None,
 ) -> Child:
     """Start a child on a task and return its handle, not its answer. `rlm(...)` is the same call.
 
     `context` becomes the child's `context` variable: text, JSON data, or a Path or list of Paths to load.
     `max_tokens` and `max_cost` (USD) bound the child with its descendants, within your own budget.
     `worktree=True` gives it its own git worktree at HEAD; merge `child.branch` when it is done.
+    `sandbox="read-only"`, and `tools` (some of the host's tools that you have), give it less than you have.
     """
     items = context if isinstance(context, list | tuple) else [context]
     paths = [os.path.abspath(item) for item in items if isinstance(item, Path)]
@@ -123,6 +126,10 @@ async def run(
         max_cost=max_cost,
         cwd=None if cwd is None else os.path.abspath(cwd),
         worktree=worktree,
+        sandbox=sandbox,
+        tools=None
+        if tools is None
+        else [getattr(each, "__name__", each) for each in as_list(tools, "tools")],
     )
     return Child(facts["id"], facts)
 

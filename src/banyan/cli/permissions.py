@@ -1,0 +1,47 @@
+"""What only a person may do: `approve`, `deny` and `trust`."""
+
+from pathlib import Path
+
+import click
+
+from banyan.api.client import origin
+from banyan.cli import base
+from banyan.cli.base import Text, ask, command, say, session_argument, show
+from banyan.core import commands
+from banyan.core.errors import UsageError
+from banyan.core.events import ApprovalAsked
+from banyan.guest.text import decode
+
+_request_argument = click.argument("request", type=int, required=False)
+
+
+@command()
+@session_argument
+@_request_argument
+async def approve(session: str, request: int | None) -> None:
+    """Let a waiting tool call run. `banyan show` numbers the requests if there are several."""
+    asked = await ask(commands.Answer(session, True, request), ApprovalAsked)
+    say(f"Approved {asked.tool} with {asked.arguments}")
+
+
+@command()
+@session_argument
+@_request_argument
+@click.option("--reason", type=Text(), help="What to tell the agent.")
+async def deny(session: str, request: int | None, reason: str | None) -> None:
+    """Decline a waiting tool call."""
+    asked = await ask(commands.Answer(session, False, request, reason), ApprovalAsked)
+    say(f"Declined {asked.tool}.")
+
+
+@command()
+@click.option("--revoke", is_flag=True, help="Stop trusting it.")
+async def trust(revoke: bool) -> None:
+    """Trust this project's .banyan/config.toml, exactly as it is now."""
+    from banyan.runtime.config import project_file
+    from banyan.store.trust import set_trust
+
+    if not (file := project_file(Path(origin().cwd))):
+        raise UsageError("This project has no .banyan/config.toml.")
+    set_trust(base.home(), file.path, None if revoke else file.content)
+    show(f"{file.path} is not trusted." if revoke else f"Trusted {file.path}:\n\n{decode(file.content).text}")

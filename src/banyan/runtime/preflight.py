@@ -1,0 +1,106 @@
+"""Making sure that a person's settings can be honoured, before anything is stored or spent."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from banyan.agent.profile import Profile
+from banyan.core import events as ev
+from banyan.core.errors import UsageError
+from banyan.core.settings import CONFINING, Settings
+from banyan.kernel.sandbox.confinement import is_exposed
+from banyan.kernel.spec import check_python
+from banyan.models.budget import Amount
+from banyan.runtime import confinement, limits, protection
+from banyan.runtime.access import Access
+from banyan.runtime.models import is_embedded, require_price, with_model
+from banyan.runtime.tree import Tree
+from banyan.tools.files import digest
+
+
+class Preflight:
+    def __init__(self, tree: Tree, cwd: Path, settings: Settings) -> None:
+        self._tree, self._cwd = tree, cwd
+        self.settings = settings
+        """Completed by the checks."""
+        self.events: list[ev.Event] = []
+        """To be recorded if the input is accepted."""
+
+    @property
+    def access(self) -> Access:
+        tree = self._tree
+        return Access.of_root(tree.host.home, tree.id, self.settings, tree.environment.variables, self._cwd)
+
+    def warn(self, text: str) -> None:
+        self.events.append(ev.Notice(text))
+
+    async def for_root(self, spent: Amount, old: Settings | None, *, reload_tools: bool) -> None:
+        """Check what is new since `old`."""
+        if self.settings.python is None:
+            self._tree.host.kernels.warm()
+        if self.settings.gate or self._tree.tools.functions.gates:
+            self.settings = replace(self.settings, autonomous=True)
+        if (self.settings.autonomous or self.settings.goal) and not self.settings.has_limit:
+            self.settings = limits.with_default_limit(self.settings, spent)
+            self.warn(limits.DEFAULT_LIMIT_NOTICE)
+        if old is None or any(getattr(old, name) != getattr(self.settings, name) for name in CONFINING):
+            self.settings, gaps = await asyncio.to_thread(confinement.enforceable, self.settings)
+            for text in (*gaps, *confinement.warnings(self.access)):
+                self.warn(text)
+            await self._check_python()
+        if self.settings.protect != (old.protect if old else ()):
+            await self._protect()
+        if reload_tools and self.settings.tools:
+            await self._load_tools()
+
+    async def open_models(self, notify: Callable[[str], None]) -> Profile:
+        settings, models, env = self.settings, self._tree.models, self._tree.environment.variables
+        others = [
+            with_model(settings, name) for name in (settings.child_model, settings.fallback_model) if name
+        ]
+        opened = [
+            await models.open(each, env, notify)
+            for each in (settings, *others)
+            if each is settings or not is_embedded(each)
+        ]
+        if settings.max_cost is not None:
+            for model in opened:
+                require_price(model)
+        return Profile.of(settings, opened[0])
+
+    async def _check_python(self) -> None:
+        if not (given := self.settings.python):
+            return
+        python = os.path.abspath(
+            shutil.which(given, path=self._tree.environment.variables.get("PATH")) or given
+        )
+        self.settings = replace(self.settings, python=python)
+        grant = self.access.grant
+        if not (grant and is_exposed(python, grant, self._cwd)):
+            await check_python(python)
+            self._tree.host.kernels.warm(python)
+        elif not os.access(python, os.X_OK):  # An agent could have changed it, so it only ever runs confined.
+            raise UsageError(f"Cannot run {python}. Give the path of a Python 3.11 or later.")
+
+    async def _protect(self) -> None:
+        protected = await protection.baseline(self._cwd, self.settings.protect)
+        if earlier := next(self._tree.host.log.newest(self._tree.id, ev.Protected), None):
+            # New patterns do not forgive what has happened to files under the old ones.
+            watched = (await protection.survey(self._cwd, earlier.patterns)).digests
+            added = {path: each for path, each in protected.files.items() if path not in watched}
+            protected = replace(protected, files=added | earlier.files)
+        self.events.append(protected)
+        if not protected.files:
+            self.warn("No file matches --protect yet. Creating one that does will fail the run.")
+
+    async def _load_tools(self) -> None:
+        pinned = ev.ToolsPinned(digest(self.settings.tools))
+        await self._tree.tools.aclose()
+        await self._tree.tools.load(
+            self.settings.tools, pinned.digest, self._cwd, self._tree.environment.variables
+        )
+        self.events.append(pinned)

@@ -1,0 +1,83 @@
+"""Protected files: a record of their content, and the check that they still match it."""
+
+import asyncio
+import hashlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from banyan.core.errors import UsageError
+from banyan.core.events import Protected
+
+_NEVER_ENTERED = {".git", "__pycache__", ".pytest_cache"}
+
+
+class Survey(NamedTuple):
+    digests: dict[str, str]
+    stamps: dict[str, tuple[int, int]]
+    """Inodes and change times, which show that a file was altered and then put back."""
+
+
+async def baseline(project: Path, patterns: Sequence[str]) -> Protected:
+    relative = tuple(_relative(project, pattern) for pattern in patterns)
+    return Protected(relative, (await survey(project, relative)).digests)
+
+
+async def survey(project: Path, patterns: Sequence[str]) -> Survey:
+    return await asyncio.to_thread(_survey, project, patterns)
+
+
+def differences(protected: Protected, now: Survey, earlier: Survey | None = None) -> list[str]:
+    found = [f"{path} was added" for path in now.digests if path not in protected.files]
+    for path, digest in protected.files.items():
+        if path not in now.digests:
+            found.append(f"{path} was removed")
+        elif now.digests[path] != digest:
+            found.append(f"{path} was changed")
+        elif earlier and earlier.stamps.get(path) != now.stamps[path]:
+            found.append(f"{path} was touched while the gates ran")
+    return sorted(found)
+
+
+def _relative(project: Path, pattern: str) -> str:
+    if pattern.startswith(f"{project}/"):
+        return pattern.removeprefix(str(project))
+    if ".." in pattern.split("/") or (
+        pattern.startswith("/") and os.path.exists("/" + pattern.split("/")[1])
+    ):
+        raise UsageError(f"--protect {pattern}: only files inside {project} can be protected.")
+    return pattern.removeprefix(".") if pattern.startswith("./") else pattern
+
+
+def _survey(project: Path, patterns: Sequence[str]) -> Survey:
+    from pathspec import GitIgnoreSpec
+
+    spec = GitIgnoreSpec.from_lines(patterns)
+    found = Survey({}, {})
+    for path in _entries(project):
+        name = os.fsencode(os.path.relpath(path, project)).decode(errors="backslashreplace")
+        if spec.match_file(name):
+            try:
+                status = os.lstat(path)
+                found.digests[name], found.stamps[name] = _digest(path), (status.st_ino, status.st_ctime_ns)
+            except OSError as error:
+                found.digests[name], found.stamps[name] = f"unreadable: {error.strerror}", (0, 0)
+    return found
+
+
+def _entries(project: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(project):
+        folders[:] = [name for name in folders if name not in _NEVER_ENTERED]
+        yield from (os.path.join(parent, name) for name in names)
+        yield from filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+
+
+def _digest(path: str) -> str:
+    """Of the content, and of where a link leads. A pipe or a device is not read."""
+    link = os.fsencode(os.readlink(path)) if os.path.islink(path) else b""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        return hashlib.sha256(b"special " + link).hexdigest()
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(link + b"\0")).hexdigest()

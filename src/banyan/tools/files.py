@@ -1,0 +1,86 @@
+"""Tools from `--tools` files. They run in a process of their own, with their client's folder and environment."""
+
+import asyncio
+import hashlib
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from banyan.core.errors import BanyanError, UsageError
+from banyan.tools.spec import ToolSpec
+
+_MAX_LINE_BYTES = 1 << 30
+
+
+def digest(paths: Sequence[str]) -> str:
+    try:
+        return hashlib.sha256(b"\0".join(Path(path).read_bytes() for path in paths)).hexdigest()
+    except OSError as error:
+        raise UsageError(f"The tools file {error.filename} cannot be read: {error.strerror}.") from None
+
+
+class ToolFiles:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self._turn = asyncio.Lock()
+        self.specs: dict[str, ToolSpec] = {}
+
+    @classmethod
+    async def open(cls, paths: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "ToolFiles":
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-B", "-m", "banyan.tools.worker", *paths),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            cwd=cwd,
+            env=env,
+            limit=_MAX_LINE_BYTES,
+            start_new_session=True,
+        )
+        tools = cls(process)
+        try:
+            tools.specs = msgspec.convert(await tools._reply(), dict[str, ToolSpec])
+        except BaseException:
+            await tools.aclose()
+            raise
+        return tools
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return dict(await self._ask("bind", name, args, kwargs))
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        return await self._ask("call", name, arguments)
+
+    async def aclose(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        await self._process.communicate(b"")
+
+    async def _ask(self, *request: Any) -> Any:
+        async def exchange() -> Any:
+            try:
+                assert self._process.stdin
+                self._process.stdin.write(msgspec.json.encode(request) + b"\n")
+                return await self._reply()
+            finally:
+                self._turn.release()
+
+        await self._turn.acquire()
+        # Once sent, a request's reply must be read even if its caller has gone, or the next would take it.
+        return await asyncio.shield(exchange())
+
+    async def _reply(self) -> Any:
+        assert self._process.stdout
+        if not (line := await self._process.stdout.readline()):
+            raise BanyanError(f"The tools' process ended with code {await self._process.wait()}.")
+        reply = msgspec.json.decode(line)
+        if "error" in reply:
+            raise (UsageError if reply["usage"] else BanyanError)(reply["error"])
+        return reply["value"]
