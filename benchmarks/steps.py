@@ -1,90 +1,64 @@
-"""The harness's own time for a step, and the cost of 200 children. The model is scripted, on loopback.
+"""The harness's own time for a step: reading the reply, the log, the ledger, a cell, and the next request.
 
-A step's time runs from the moment that the server has written a reply until the next request has arrived,
-so it holds all that the harness does: reading the stream, the log, the ledger, a cell, and the next request.
+The model is a loopback server that sends a fixed reply without parsing the request. The sandbox, snapshots
+and durability are on. Each figure is the time between two requests, so it includes that server.
 """
 
-import asyncio
+import json
 import multiprocessing
-import re
+import socket
 import statistics
-import sys
 import tempfile
 import time
 from itertools import pairwise
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
-
-import psutil
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import banyan
-from support.lab import roles, task_of
-from support.model_server import ModelServer, cell, reply
 
 STEPS = 1000
-CHILDREN = 200
 
 
-class TimedServer(ModelServer):
-    def __init__(self, script: Any) -> None:
-        super().__init__(script, context_window=1_000_000)
-        self.spans: list[tuple[float, float]] = []
-
-    async def _serve(self, method: str, seen: Any, transport: Any) -> None:
-        await super()._serve(method, seen, transport)
-        if method == "POST":
-            self.spans.append((seen.at, time.monotonic()))
-            self.requests.clear()
+def response(step: int) -> bytes:
+    function = {"name": "ipython", "arguments": json.dumps({"code": f"n = {step} + 1; n"})}
+    call = {"tool_calls": [{"index": 0, "id": f"call_{step}", "function": function}]}
+    choice = {"index": 0, "delta": call if step < STEPS else {"content": "done"}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 1000 + 50 * step, "completion_tokens": 20}
+    body = f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\ndata: [DONE]\n\n"
+    return f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
-def serve(pipe: Connection) -> None:
-    def report(seen: Any) -> Any:
-        return cell(f"await agent_message.send('report {task_of(seen)}.', receiver_role='parent')")
-
-    def tally(seen: Any) -> Any:
-        return reply(str(len(set(re.findall(r"report kid \d+\.", seen.text)))))
-
-    script = roles(
-        steps=[*[cell("n = 1 + 1; n")] * STEPS, reply("done")],
-        parent=[cell(f"for n in range({CHILDREN}): await rlm(f'kid {{n}}')"), tally],
-        kid=[report, reply("done")],
-    )
-    with TimedServer(script) as server:
-        pipe.send(server.url)
-        while pipe.recv():
-            pipe.send(server.spans)
-
-
-async def measure(url: str, pipe: Connection, project: str) -> None:
-    options: dict[str, Any] = {"model": "scripted", "base_url": url, "cwd": project}
-    async with banyan.Runtime() as runtime:
-        assert (await (await runtime.start("steps", **options)).wait()).answer == "done"
-        pipe.send(True)
-        gaps = [(later[0] - earlier[1]) * 1000 for earlier, later in pairwise(pipe.recv())][1:]
-        for title, part in (("all steps", gaps), ("first 100", gaps[:100]), ("last 100", gaps[-100:])):
-            print(f"{title}: median {statistics.median(part):.2f} ms, mean {statistics.fmean(part):.2f} ms")
-
-        began = time.monotonic()
-        result = await (await runtime.start("parent", **options)).wait()
-        took_s = time.monotonic() - began
-        kernels = [
-            each for each in psutil.Process().children(True) if "boot.py" in "".join(each.parent().cmdline())
-        ]
-        pss = sum(each.memory_full_info().pss for each in kernels) / len(kernels) / 1e6
-        print(f"{CHILDREN} children: {result.answer} reports in {took_s:.1f} s, {pss:.1f} MB (PSS) a kernel")
+def serve(listener: socket.socket, results: Connection) -> None:
+    arrivals: list[float] = []
+    responses = [response(step) for step in range(STEPS + 1)]
+    while len(arrivals) <= STEPS:
+        connection, _ = listener.accept()
+        with connection, connection.makefile("rb") as reader:
+            while len(arrivals) <= STEPS and (request_line := reader.readline()):
+                headers = dict(line.lower().split(b":", 1) for line in iter(reader.readline, b"\r\n"))
+                if not request_line.startswith(b"POST"):
+                    connection.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                    continue
+                reader.read(int(headers[b"content-length"]))
+                arrivals.append(time.perf_counter())
+                connection.sendall(responses[len(arrivals) - 1])
+    results.send(arrivals)
 
 
 def main() -> None:
     ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.Process(target=serve, args=(theirs,), daemon=True)
-    server.start()
-    with tempfile.TemporaryDirectory() as project:
-        asyncio.run(measure(ours.recv(), ours, project))
-    ours.send(False)
-    server.join()
+    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as project:
+        multiprocessing.Process(target=serve, args=(listener, theirs), daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        result = banyan.run("Count.", model="scripted", base_url=url, context_window="1M", cwd=project)
+    assert result.answer == "done", result
+    # The first step also starts the kernel.
+    steps_ms = [(later - earlier) * 1000 for earlier, later in pairwise(ours.recv())][1:]
+    for title, part in (
+        ("all steps", steps_ms),
+        ("first 100", steps_ms[:100]),
+        ("last 100", steps_ms[-100:]),
+    ):
+        print(f"{title}: median {statistics.median(part):.2f} ms, mean {statistics.fmean(part):.2f} ms")
 
 
 if __name__ == "__main__":

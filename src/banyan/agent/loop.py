@@ -1,6 +1,7 @@
 """The loop: ask the model, run its cells, record what happened."""
 
 import dataclasses
+from functools import partial
 from typing import Protocol, TypeVar
 
 from banyan.agent import compaction
@@ -70,11 +71,12 @@ class Agent:
         await self._make_room(model, profile)
 
         try:
-            answer = await self._ask(model, profile)
+            await self._ask(model, profile)
         except ProviderError as error:
             await self._adapt(error, model)
             return
-        reply = await session.persist(checked(answer, transcript.call_ids))
+        reply = transcript.last_reply
+        assert reply
         setback = reply.correction
         for call in reply.message.calls:
             cell = cell_of(call)
@@ -89,20 +91,26 @@ class Agent:
         else:
             self._setbacks = 0
 
-    async def _ask(self, model: Model, profile: Profile) -> Answer:
+    async def _ask(self, model: Model, profile: Profile) -> None:
         session, transcript = self._session, self._session.transcript
         request = transcript.request(session.settings.thinking, cache_key=session.started.session)
         if profile.small and self._setbacks:
             request = dataclasses.replace(request, temperature=_UNSTICKING_TEMPERATURE)
         size, estimate = transcript.tokens(model.token_ratio), transcript.estimate
         answer = await self._world.call(
-            model, Call(request, transcript.last_event, size, transcript.opens_turn)
+            model,
+            Call(
+                request,
+                transcript.last_event,
+                size,
+                transcript.opens_turn,
+                keep=partial(checked, used_ids=transcript.call_ids),
+            ),
         )
         if answer.prompt_tokens:
             model.learn_ratio(answer.prompt_tokens, estimate)
         if answer.stop == "refusal" and not answer.message.text.strip():
             raise Stuck("The model's provider refused to answer.")
-        return answer
 
     async def _make_room(self, model: Model, profile: Profile) -> None:
         session, transcript = self._session, self._session.transcript

@@ -46,7 +46,8 @@ class Transcript:
         self.opens_turn = False
         """The next reply is the first of its turn."""
         self.last_event: int | None = None
-        self._head: list[Message] = []
+        self.last_reply: ev.Replied | None = None
+        self._messages: list[Message] = []
         self._head_tokens = 0
         self._entry_tokens = 0
         self._counted: tuple[int, int] | None = None  # the server's last count, and our estimate of the same
@@ -94,7 +95,7 @@ class Transcript:
 
     def request(self, thinking: str | None = None, cache_key: str | None = None) -> Request:
         assert self.prompt, "a session fixes its prompt before its first step"
-        messages = [*self._head, *(entry.message for entry in self.entries), *self._missing_results()]
+        messages = [*self._messages, *self._missing_results()]
         return Request(
             "turn", self.prompt.system, messages, self.prompt.tool, thinking=thinking, cache_key=cache_key
         )
@@ -114,7 +115,7 @@ class Transcript:
         return request_tokens(Request("turn", prompt.system, prompt.examples, prompt.tool)) if prompt else 0
 
     def _add_reply(self, event: ev.Replied) -> None:
-        calls = event.message.calls
+        calls, self.last_reply = event.message.calls, event
         if event.message.parts:
             self._add(event.id, event.message)
             self.unanswered = dict.fromkeys(call.id for call in calls)
@@ -133,6 +134,7 @@ class Transcript:
             for result in self._missing_results():
                 self._add(event, result)
         self.entries.append(entry := Entry.of(event, message))
+        self._messages.append(message)
         self._entry_tokens += entry.tokens
         self.last_event = event
 
@@ -152,7 +154,8 @@ class Transcript:
     def _rebuild(self, entries: Iterable[Entry]) -> None:
         summary = [UserMessage(self.compacted.text)] if self.compacted else []
         self.entries = list(entries)
-        self._head = [*(self.prompt.examples if self.prompt else ()), *summary]
+        examples = self.prompt.examples if self.prompt else ()
+        self._messages = [*examples, *summary, *(entry.message for entry in self.entries)]
         self._head_tokens = self.prompt_tokens + sum(map(message_tokens, summary))
         self._entry_tokens = sum(entry.tokens for entry in self.entries)
         self._counted = None

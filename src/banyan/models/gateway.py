@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -17,6 +18,7 @@ from banyan.models.estimate import fewest_tokens, message_tokens, request_tokens
 from banyan.models.pacing import Model
 from banyan.models.provider import DeltaKind, Reply, Request
 
+T = TypeVar("T")
 E = TypeVar("E", bound=BaseEvent)
 
 LEAST_ROOM = 256
@@ -39,7 +41,11 @@ class Payer(Protocol):
 
     def announce(self, kind: DeltaKind, text: str) -> None: ...
 
+    def record(self, event: E) -> E: ...
+
     async def persist(self, event: E) -> E: ...
+
+    async def commit(self, write: Callable[[], T]) -> T: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +56,8 @@ class Call:
     """The caller's estimate, if it has a better one than the request's text gives."""
     opens_turn: bool = False
     retry: bool = True
+    keep: "Callable[[Answer], BaseEvent] | None" = None
+    """The event that holds the answer. It is committed with the call's bill, so no paid reply is lost."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,27 +192,35 @@ class _Attempt:
             tokens = Tokens(input=self._size, output=min(message_tokens(reply.message), output_tokens))
         call, usage = self._call, self._priced(tokens)
         end = CallEnded(call.request.purpose, "ok", usage, not counted, call.opens_turn, cause=started)
-        ended = await self._payer.persist(end)
-        if self._call.input_tokens is None:
+        if call.input_tokens is None:
             self._model.learn_ratio(counted, round(self._size / self._model.token_ratio))
-        dropped = await self._input_was_dropped(counted, ended.id)
-        believed = counted if counted and not dropped else None
-        return Answer(reply.message, reply.stop, ended.id, believed, tokens.output, dropped)
+        warning = self._dropped_input(counted)
+        believed = counted if counted and not warning else None
 
-    async def _input_was_dropped(self, counted: int, cause: int) -> bool:
+        def write() -> Answer:
+            ended = self._payer.record(end)
+            answer = Answer(reply.message, reply.stop, ended.id, believed, tokens.output, bool(warning))
+            if warning:
+                self._payer.record(Notice(warning, cause=ended.id))
+            if call.keep:
+                self._payer.record(call.keep(answer))
+            return answer
+
+        return await self._payer.commit(write)
+
+    def _dropped_input(self, counted: int) -> str | None:
+        """What to tell the user if the server's count shows that it did not read the whole prompt."""
         model = self._model
         # No server has a window under 2,048 tokens, so a much lower count is only a wrong report.
         suspect = model.may_truncate and 1500 <= counted < self._size / 2
         if not suspect or counted >= fewest_tokens(self._call.request):
-            return False
+            return None
         model.window = min(model.window, 1 << (counted - 1).bit_length())
-        text = (
+        return (
             f"The server dropped input: it read {counted:,} of about {self._size:,} tokens. Its window is "
             f"now taken to be {model.window:,}. Enlarge the server's context window (Ollama: "
             "OLLAMA_CONTEXT_LENGTH; llama.cpp: --ctx-size) and pass --context-window."
         )
-        await self._payer.persist(Notice(text, cause=cause))
-        return True
 
     def _priced(self, tokens: Tokens) -> Usage:
         return Usage(tokens.input, tokens.cached, tokens.output, self._model.provider.cost_usd(tokens))

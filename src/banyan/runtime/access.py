@@ -13,7 +13,8 @@ from typing import BinaryIO
 
 from banyan.core.errors import Denied
 from banyan.core.settings import Sandbox, Settings
-from banyan.kernel.grant import Grant, secret_stores
+from banyan.guest.confine.plan import HIDE
+from banyan.kernel.grant import Grant, Layout, secret_stores
 from banyan.kernel.sandbox import scratch_environment, support
 from banyan.store.home import Home, other_homes, user_config_folder
 
@@ -36,15 +37,17 @@ class Access:
     mode: Sandbox
     worktrees: Path
     """Where the session's own worktree is, if it has one, and those of its descendants."""
+    secrets: tuple[Path, ...]
+    """What no session may read, unless a person allows it."""
     in_worktree: bool = False
 
     @classmethod
     def of_root(
         cls, home: Home, tree: str, settings: Settings, env: Mapping[str, str], project: Path
     ) -> "Access":
-        return cls(
-            home, tree, tree, settings, env, project, settings.sandbox or "workspace", home.worktrees(tree)
-        )
+        secrets = (home.path, home.scratch, *other_homes(env), *secret_stores(env))
+        mode = settings.sandbox or "workspace"
+        return cls(home, tree, tree, settings, env, project, mode, home.worktrees(tree), secrets)
 
     def of_child(self, session: str, mode: Sandbox | None, *, has_worktree: bool) -> "Access":
         return dataclasses.replace(
@@ -84,28 +87,11 @@ class Access:
             added |= scratch_environment(variables, tmp=tmp, cache=cache)
         return {**variables, **added}
 
-    def can_read(self, path: str | os.PathLike[str]) -> bool:
-        return self.grant is None or self.grant.can_read(path)
-
     def can_write(self, path: str | os.PathLike[str]) -> bool:
         return self.grant is None or self.grant.can_write(path)
 
-    def require_readable(self, path: str | os.PathLike[str]) -> None:
-        if not self.can_read(path):
-            raise Denied(f"The sandbox hides {path}. Only the user can open it up, with --allow-read.")
-
-    def open(self, path: str | os.PathLike[str]) -> BinaryIO:
-        """Open a file for the session. What is checked is the file that was opened, whatever links do meanwhile."""
-        self.require_readable(path)
-        file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115
-        try:
-            self.require_readable(_true_path(file))
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise OSError(errno.EINVAL, "not a regular file", os.fspath(path))
-        except BaseException:
-            file.close()
-            raise
-        return file
+    def reader(self) -> "Reader":
+        return Reader(self.grant)
 
     def _scratch(self, for_gate: bool) -> tuple[Path, Path]:
         if for_gate:
@@ -131,8 +117,7 @@ class Access:
         # What a person allowed for a read-only tree is the root's. A child made read-only has none of it.
         if self.mode == (settings.sandbox or "workspace") or self.mode == "workspace":
             write += map(Path, settings.allow_write)
-        hide = [home.path, home.scratch, *other_homes(self.env), *secret_stores(self.env)]
-        hide += [] if for_gate else map(Path, settings.hide)
+        hide = [*self.secrets, *(() if for_gate else map(Path, settings.hide))]
         read = [home.tree_folder(self.tree), home.temporary / self.tree, home.worktrees(self.tree)]
         if self.project.is_relative_to(home.scratch):  # A fork of a child works in that child's worktree.
             read.append(self.project)
@@ -142,6 +127,30 @@ class Access:
             read += [user_config_folder(self.env), *map(Path, settings.tools)]
         read = [path for path in read if path not in write and str(path) not in settings.hide]
         return Grant(tuple(write), tuple(hide), tuple(read), not settings.no_network, self.tree)
+
+
+class Reader:
+    """Reads files for a session. It looks at the grant once, so use it for one batch of files."""
+
+    def __init__(self, grant: Grant | None) -> None:
+        self._layout = Layout(grant) if grant else None
+
+    def require(self, path: str | os.PathLike[str]) -> None:
+        if self._layout and self._layout.access(path) == HIDE:
+            raise Denied(f"The sandbox hides {path}. Only the user can open it up, with --allow-read.")
+
+    def open(self, path: str | os.PathLike[str]) -> BinaryIO:
+        """What is checked is the file that was opened, whatever is done to links meanwhile."""
+        self.require(path)
+        file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115
+        try:
+            self.require(_true_path(file))
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise OSError(errno.EINVAL, "not a regular file", os.fspath(path))
+        except BaseException:
+            file.close()
+            raise
+        return file
 
 
 def _repository(project: Path) -> list[Path]:

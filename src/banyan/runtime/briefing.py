@@ -60,7 +60,7 @@ def _instructions(cwd: Path, access: Access, max_chars: int, warn: Callable[[str
         for path in (folder / name for name in _INSTRUCTION_FILES):
             try:
                 if path.is_file():
-                    with access.open(path) as file:
+                    with access.reader().open(path) as file:
                         text = unix_lines(decode(file.read(_MOST_FILE_BYTES)).text).strip()
                     if text:
                         found.setdefault(text, path)

@@ -3,7 +3,6 @@
 import asyncio
 
 from banyan.core.events import CellStarted, Checkpointed, Notice
-from banyan.kernel.grant import secret_stores
 from banyan.runtime.tree import Session
 from banyan.store.checkpoints import CheckpointError, Checkpoints
 
@@ -15,7 +14,7 @@ def store_of(session: Session) -> Checkpoints:
         home.checkpoints(session.tree.id),
         session.cwd,
         limit,
-        [home.path, home.scratch, *secret_stores(session.tree.environment.variables)],
+        session.access.secrets,
     )
 
 

@@ -108,8 +108,10 @@ def _check_not_wider(
     tools: tuple[str, ...] | None,
 ) -> None:
     access = parent.access
-    for path in (str(folder), *paths):
-        access.require_readable(path)
+    if handed := [*paths, *([] if folder == parent.cwd else [str(folder)])]:
+        reader = access.reader()
+        for path in handed:
+            reader.require(path)
     if sandbox and narrowest(access.mode, sandbox) != sandbox:
         raise Denied(
             f"A child's sandbox cannot be wider than yours, which is {access.mode}. Only the user can widen it."

@@ -16,7 +16,7 @@ from banyan.core.errors import Denied, UsageError
 from banyan.core.text import listing, one_line, valid_unicode
 from banyan.core.units import format_bytes
 from banyan.guest.text import SNIFF_BYTES, decode, is_text, unix_lines
-from banyan.runtime.access import Access
+from banyan.runtime.access import Access, Reader
 from banyan.store.home import write_private
 
 MAX_LOADED_BYTES = 256_000_000
@@ -41,15 +41,15 @@ async def describe(
     """Write the manifest into `folder`, and return a paragraph on the input if there is any."""
     if not inputs and data is None:
         return []
-    return [await asyncio.to_thread(_prepare, access, folder, inputs, data, profile.preview_chars)]
+    return [await asyncio.to_thread(_prepare, access.reader(), folder, inputs, data, profile.preview_chars)]
 
 
-def _prepare(access: Access, folder: Path, inputs: Sequence[Input], data: Any, preview_chars: int) -> str:
+def _prepare(reader: Reader, folder: Path, inputs: Sequence[Input], data: Any, preview_chars: int) -> str:
     check(inputs)
     try:
         if inputs:
             manifest, description = _from_files(
-                access, [_kept(folder, each) for each in inputs], preview_chars
+                reader, [_kept(folder, each) for each in inputs], preview_chars
             )
         else:
             manifest, description = {"data": data, "paths": []}, _describe_data(data, preview_chars)
@@ -75,15 +75,15 @@ def _kept(folder: Path, given: Input) -> Input:
     return Input(str(shutil.move(given.path, folder / Path(given.path).name)), given.name)
 
 
-def _from_files(access: Access, inputs: Sequence[Input], preview_chars: int) -> tuple[dict[str, Any], str]:
+def _from_files(reader: Reader, inputs: Sequence[Input], preview_chars: int) -> tuple[dict[str, Any], str]:
     files: dict[str, str] = {}
     left: dict[str, str] = {}
     size = 0
     for given in inputs:
-        access.require_readable(given.path)
+        reader.require(given.path)
     for name, path in _files(inputs):
         try:
-            length, reason = _examine(access, path)
+            length, reason = _examine(reader, path)
         except Denied:
             continue
         except OSError as error:
@@ -105,7 +105,7 @@ def _from_files(access: Access, inputs: Sequence[Input], preview_chars: int) -> 
         lines = ["`context` is None."]
     elif len(inputs) == 1 and os.path.isfile(inputs[0].path):
         manifest["file"] = inputs[0].path
-        lines = [_describe_file(access, inputs[0], preview_chars)]
+        lines = [_describe_file(reader, inputs[0], preview_chars)]
     else:
         manifest["files"] = files
         lines = [_describe_files(files, size, preview_chars)]
@@ -129,17 +129,17 @@ def _files(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
                     yield (key if len(inputs) == 1 else os.path.normpath(f"{given.name}/{key}")), path
 
 
-def _examine(access: Access, path: str) -> tuple[int, str | None]:
+def _examine(reader: Reader, path: str) -> tuple[int, str | None]:
     """A file's size, and why it is not loaded, if it is not."""
-    with access.open(path) as file:
+    with reader.open(path) as file:
         length = os.fstat(file.fileno()).st_size
         if not is_text(file.read(SNIFF_BYTES)):
             return length, "binary"
     return length, "text, too large to load" if length > MAX_LOADED_BYTES else None
 
 
-def _describe_file(access: Access, given: Input, preview_chars: int) -> str:
-    with access.open(given.path) as file:
+def _describe_file(reader: Reader, given: Input, preview_chars: int) -> str:
+    with reader.open(given.path) as file:
         decoded = decode(file.read())
     text = unix_lines(decoded.text)
     guess = f" Its encoding was guessed to be {decoded.encoding}." if decoded.guessed else ""

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from banyan.core.commands import Watch
-from banyan.core.events import ApprovalAsked, Delta, Event, SessionStarted
+from banyan.core.events import ApprovalAsked, Delta, Event, Paused, SessionStarted, Settled
 from banyan.store.log import Log
 from banyan.store.tables import SessionRow, Tables
 
@@ -17,7 +17,8 @@ _MOST_DELTAS = 500
 
 
 class _Watcher:
-    def __init__(self, live: bool) -> None:
+    def __init__(self, live: bool, reads_events: bool) -> None:
+        self.reads_events = reads_events
         self.changed = asyncio.Event()
         self.deltas: deque[Delta] = deque(maxlen=_MOST_DELTAS if live else 0)
 
@@ -27,9 +28,12 @@ class Feed:
         self._log, self._tables, self._approvals = log, tables, approvals
         self._watchers: dict[str, list[_Watcher]] = {}
 
-    def poke(self, tree: str) -> None:
+    def poke(self, tree: str, event: Event | None = None) -> None:
+        """Wake the tree's watchers. One that only waits for it to come to rest sleeps through most events."""
+        may_rest = event is None or isinstance(event, Settled | Paused | ApprovalAsked)
         for watcher in self._watchers.get(tree, ()):
-            watcher.changed.set()
+            if may_rest or watcher.reads_events:
+                watcher.changed.set()
 
     def announce(self, tree: str, delta: Delta) -> None:
         """A delta's cause is the last stored event, which places it among the others."""
@@ -43,7 +47,7 @@ class Feed:
             self.announce(tree, Delta("status", text, session=tree))
 
     async def until_at_rest(self, session: SessionRow) -> None:
-        with self._watching(session.tree, live=False) as watcher:
+        with self._watching(session.tree, _Watcher(live=False, reads_events=False)) as watcher:
             while not self._at_rest(session):
                 watcher.changed.clear()
                 await watcher.changed.wait()
@@ -54,7 +58,7 @@ class Feed:
         cursor = watch.after
         if watch.tail is not None:
             cursor = max(cursor, self._log.before_last(session.tree, members, watch.tail))
-        with self._watching(session.tree, watch.live) as watcher:
+        with self._watching(session.tree, _Watcher(watch.live, reads_events=True)) as watcher:
             while True:
                 watcher.changed.clear()
                 stored = self._log.after(session.tree, cursor, _BATCH)
@@ -90,8 +94,8 @@ class Feed:
         return needs_person or not self._tables.session(session.id).is_open
 
     @contextmanager
-    def _watching(self, tree: str, live: bool) -> Iterator[_Watcher]:
-        self._watchers.setdefault(tree, []).append(watcher := _Watcher(live))
+    def _watching(self, tree: str, watcher: _Watcher) -> Iterator[_Watcher]:
+        self._watchers.setdefault(tree, []).append(watcher)
         try:
             yield watcher
         finally:

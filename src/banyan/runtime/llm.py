@@ -61,7 +61,10 @@ async def _reply(session: Session, settings: Settings, prompt: str, validator: A
 async def _complete(session: Session, settings: Settings, prompt: str, schema: dict[str, Any] | None) -> str:
     messages: list[Message] = [UserMessage(prompt)]
     most_output = settings.max_output_tokens or _MOST_OUTPUT_TOKENS
-    call = Call(Request("llm", "", messages, max_output_tokens=most_output, schema=schema), session.cell)
+    request = Request("llm", "", messages, max_output_tokens=most_output, schema=schema)
+    call = Call(
+        request, session.cell, keep=lambda answer: LlmReplied(prompt, answer.message.text, cause=answer.event)
+    )
     while True:
         try:
             answer = await calls.call(session, await calls.model_for(session, settings), call)
@@ -69,7 +72,6 @@ async def _complete(session: Session, settings: Settings, prompt: str, schema: d
         except Deferred:
             continue
     text = answer.message.text
-    await session.persist(LlmReplied(prompt, text, cause=answer.event))
     if answer.input_dropped:
         raise BanyanError("The prompt is too long: the server dropped part of it. Split it.")
     if answer.stop != "end":

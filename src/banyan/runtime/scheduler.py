@@ -93,7 +93,7 @@ class Scheduler:
         if isinstance(event, ev.Settled | ev.ScheduleChanged) and not tree.root.row.is_open:
             self._forget_keys(tree)
         self.written.set()
-        self.host.feed.poke(tree_id)
+        self.host.feed.poke(tree_id, event)
 
     def _forget_keys(self, tree: Tree) -> None:
         """Keys stay on disk only while the tree has unfinished work or schedules."""

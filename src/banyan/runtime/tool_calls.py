@@ -98,7 +98,7 @@ def _checked_paths(session: Session, value: Any) -> Any:
     match value:
         case str():
             path = os.path.realpath(session.cwd / value.replace("\0", ""))
-            session.access.require_readable(session.cwd / value)
+            session.access.reader().require(session.cwd / value)
             return path
         case list() | tuple():
             return [_checked_paths(session, each) for each in value]

@@ -7,7 +7,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -30,6 +30,7 @@ from banyan.runtime.repl import Repl
 from banyan.runtime.toolset import Toolset
 from banyan.store.tables import SessionRow
 
+T = TypeVar("T")
 E = TypeVar("E", bound=ev.BaseEvent)
 
 
@@ -235,6 +236,9 @@ class Session:
     async def persist(self, event: E) -> E:
         """Append an event, waiting for as long as the disk is full."""
         return await self.host.commit(lambda: self.record(event))
+
+    async def commit(self, write: Callable[[], T]) -> T:
+        return await self.host.commit(write)
 
     def announce(self, kind: Literal["text", "reasoning", "call", "output", "status"], text: str) -> None:
         delta = ev.Delta(kind, text, session=self.id, at=time.time())

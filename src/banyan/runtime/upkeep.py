@@ -28,6 +28,7 @@ async def keep_store(scheduler: Scheduler) -> None:
         scheduler.written.clear()
         try:
             await asyncio.to_thread(log.sync)
+            await asyncio.to_thread(log.checkpoint)
             stop_at = time.monotonic() + _SYNC_DELAY_S / 4
             while search.index_some(log):
                 if time.monotonic() > stop_at:

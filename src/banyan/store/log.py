@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Container, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar, cast
@@ -56,12 +56,12 @@ class Log:
 
     def append(self, tree: str, session: str, event: E) -> E:
         """Give `event` its id and time, and store it."""
-        with self.transaction():
-            stamped = msgspec.structs.replace(
-                event, id=self.last_id(tree) + 1, session=session, at=time.time()
-            )
-            self.insert(tree, cast(Event, stamped))
-            self._uncommitted.append((tree, cast(Event, stamped)))
+        if not self.db.in_transaction:
+            with self.transaction():
+                return self.append(tree, session, event)
+        stamped = msgspec.structs.replace(event, id=self.last_id(tree) + 1, session=session, at=time.time())
+        self.insert(tree, cast(Event, stamped))
+        self._uncommitted.append((tree, cast(Event, stamped)))
         return stamped
 
     def insert(self, tree: str, event: Event) -> None:
@@ -80,6 +80,11 @@ class Log:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+    def checkpoint(self) -> None:
+        """Move the write-ahead log into the database. Call it from another thread, as it waits for the disk."""
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path)) as db:
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     async def damage(self) -> str | None:
         """What SQLite's own check finds wrong with the file, if anything."""

@@ -12,7 +12,7 @@ from banyan.core.errors import StoreError
 MIGRATIONS = [
     """
     CREATE TABLE events (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT, tree TEXT NOT NULL, id INTEGER NOT NULL,
+        seq INTEGER PRIMARY KEY, tree TEXT NOT NULL, id INTEGER NOT NULL,
         session TEXT NOT NULL, type TEXT NOT NULL, body TEXT NOT NULL, UNIQUE (tree, id)
     );
     CREATE INDEX events_by_type ON events (session, type, id);
@@ -78,6 +78,9 @@ def connect(path: Path) -> sqlite3.Connection:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute(
+            "PRAGMA wal_autocheckpoint = 10000"
+        )  # Only a backstop: `Log.checkpoint` runs off the loop.
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     except (sqlite3.Error, OSError) as error:

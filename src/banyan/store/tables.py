@@ -194,6 +194,8 @@ class Tables:
             unindex(self._log, tree)
             for table in schema.TREE_TABLES:
                 self._db.execute(f"DELETE FROM {table} WHERE tree = ?", (tree,))
+            # SQLite uses the highest row numbers again.
+            self._db.execute("UPDATE indexed SET seq = min(seq, (SELECT coalesce(max(seq), 0) FROM events))")
         self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def _sessions(self, condition: str, *values: object) -> list[SessionRow]:
