@@ -9,15 +9,12 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import NoReturn
 
-from . import wire
+from . import heap, wire
 from .processes import kill_sessions, send_signal
 
 Launch = Callable[[list[int]], object]
-
-_MOST_PLUG_BYTES = 1 << 19
 
 
 def main(lent: dict[str, str], mode: str, fds: list[int]) -> None:
@@ -32,27 +29,9 @@ def main(lent: dict[str, str], mode: str, fds: list[int]) -> None:
         repl.serve(fds)
     repl.warm()
     gc.collect()
-    _plugs = _plug_holes()
+    _plugs = heap.plug_holes()
     gc.freeze()  # A collection in a kernel would otherwise write to every shared page.
     Server(fds[0], repl.serve).serve()
-
-
-def _plug_holes() -> list[object]:
-    """Fill the gaps in Python's pools of small objects.
-
-    A kernel's first objects would go there, one to a page, and each such page would become its own copy.
-    """
-    plugs: list[object] = []
-    for size in range(16, 513, 16):
-        make = object if size == 16 else partial(complex, 1, 1) if size == 32 else partial(bytes, size - 33)
-        in_a_row = last = 0
-        # Addresses that follow each other for half a pool mean that a fresh pool has been reached.
-        for _ in range(_MOST_PLUG_BYTES // size):
-            plugs.append(plug := make())
-            in_a_row, last = (in_a_row + size if id(plug) - last == size else 0), id(plug)
-            if in_a_row > 8192:
-                break
-    return plugs
 
 
 def _exec_kernel(fds: list[int]) -> NoReturn:
