@@ -1,0 +1,33 @@
+"""Stores written by each format must open whole, for ever."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+from banyan.core import commands
+from banyan.store.schema import MIGRATIONS
+
+
+@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+async def test_a_store_of_each_format_opens_whole(lab, version):
+    await lab.close()
+    fixture = Path(__file__).with_name("fixtures") / f"format-{version}.db.gz"
+    (lab.home / "banyan.db").write_bytes(gzip.decompress(fixture.read_bytes()))
+    await lab.open()
+    assert [(view.name, view.depth) for view in await lab.runtime.sessions()] == [
+        ("sample", 0),
+        ("helper", 1),
+    ]
+    run = await lab.finish(await lab.runtime.session("sample"))
+    assert run.ending == ("done", {"total": 42})
+    assert [event.id for event in run.events] == list(range(1, run.of("settled")[-1].id + 1))
+    assert run.result.usage.cost_usd == pytest.approx(
+        sum(e.usage.cost_usd for e in run.of("call_ended", everyone=True))
+    )
+    assert len(await lab.runtime._execute(commands.Search("café 東京"), list)) >= 2
+    assert [each.when for each in await lab.runtime._execute(commands.ListSchedules(), list)] == ["0 9 1 1 *"]
+
+    request = lab.runtime._service._scheduler.session("sample").transcript.request()
+    assert "NOTES" in request.messages[0].text
+    assert "Count the widgets." in request.messages[0].text
