@@ -6,7 +6,7 @@ The names in `__all__`, and the types in `banyan.events`, are public. Every othe
 import importlib
 from typing import TYPE_CHECKING
 
-from banyan.core.errors import BanyanError, StoreError, UsageError
+from banyan.core.errors import BanyanError, IntegrityError, StoreError, UsageError
 from banyan.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BanyanError",
     "Client",
+    "IntegrityError",
     "Result",
     "Runtime",
     "Session",

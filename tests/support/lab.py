@@ -136,7 +136,13 @@ class Lab:
 
     async def start(self, script, task="root", **options):
         self.server.script = script
-        usual = {"model": "scripted", "base_url": self.server.url, "retry_delay": 0.001, "cwd": self.project}
+        usual = {
+            "model": "scripted",
+            "base_url": self.server.url,
+            "retry_delay": 0.001,
+            "refine_every": 0,
+            "cwd": self.project,
+        }
         return await self.runtime.start(task, env=self.env, **usual | options)
 
     async def finish(self, session):
@@ -185,6 +191,7 @@ class Cli:
             "BANYAN_BASE_URL": server.url,
             "BANYAN_MODEL": "scripted",
             "BANYAN_RETRY_DELAY": "1ms",
+            "BANYAN_REFINE_EVERY": "0",
         }
         self._clients = []
 

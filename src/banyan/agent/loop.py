@@ -125,6 +125,7 @@ class Agent:
             summariser = None if profile.small else ask
             state = await self._world.live_state()
             await session.persist(await compaction.compact(transcript, model, summariser, state, focus))
+            await self._world.read_inbox(model, profile)  # Lessons are shown again.
         self._session.compaction_focus = None
         if (size := transcript.tokens(model.token_ratio)) > model.window - LEAST_ROOM:
             raise Stuck(

@@ -14,7 +14,7 @@ from banyan.core.messages import AssistantMessage, Message, ToolResult, UserMess
 from banyan.core.text import shorten
 from banyan.models.estimate import message_tokens, request_tokens
 from banyan.models.provider import Request
-from banyan.store.log import Log
+from banyan.store.log import END, Log
 
 Visible = ev.Delivered | ev.Replied | ev.CellStarted | ev.CellEnded | ev.Compacted | ev.Stripped | ev.Settled
 _KINDS: tuple[type[Visible], ...] = get_args(Visible)
@@ -55,12 +55,12 @@ class Transcript:
             self.apply(event)
 
     @classmethod
-    def load(cls, log: Log, session: str) -> "Transcript":
+    def load(cls, log: Log, session: str, upto: int = END) -> "Transcript":
         """Read only as much of the log as the last compaction left in the context."""
-        compacted = log.latest(session, ev.Compacted)
+        compacted = log.latest(session, ev.Compacted, upto)
         start = (compacted.keep_from or compacted.id) if compacted else 0
         events: list[ev.Event] = []
-        for event in log.branch(session, *_KINDS):
+        for event in log.branch(session, *_KINDS, upto=upto):
             if event.id < start:
                 break
             if not isinstance(event, ev.Compacted) or event == compacted:

@@ -67,6 +67,8 @@ def headline(event: ev.Event) -> tuple[str, str] | None:
             return "approved" if event.approved else "declined", event.reason or ""
         case ev.Integrity():
             return f"integrity event ({event.kind.replace('_', ' ')}): {event.text}", ""
+        case ev.Refined() if event.changes or event.note:
+            return f"refinement {event.refinement or 'failed'}: {'; '.join(event.changes) or event.note}", ""
         case ev.Resumed():
             return "resumed", ""
         case ev.Rewound():

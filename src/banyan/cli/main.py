@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from banyan.cli import control, host, permissions, reading, run, schedule, transfer
+from banyan.cli import control, host, lessons, permissions, reading, run, schedule, transfer
 from banyan.cli.base import home_option, say
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.version import VERSION
@@ -15,6 +15,7 @@ _COMMANDS = [
     *(reading.list_sessions, reading.show_session, reading.log, reading.usage, reading.search),
     *(control.send, control.stop, control.rename, control.delete, control.fork, control.rewind),
     *(permissions.approve, permissions.deny, permissions.trust),
+    *(lessons.lessons, lessons.refine),
     *(transfer.export, transfer.import_tree, schedule.schedule, host.status, host.shutdown, host.doctor),
 ]
 

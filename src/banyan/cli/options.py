@@ -51,6 +51,8 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "autonomous": (None, "Go on after every turn, until the gates pass or a limit is reached."),
     "gate": ("CMD", "The run ends when this exits 0. Repeatable; implies --autonomous."),
     "gate_timeout": ("30m", "A gate's deadline."),
+    "gate_attempts": ("N", "End the run when the gates have failed this many times."),
+    "learn": ("off|session|review|trial|auto", "How far lessons may travel. Default: review."),
     "goal": (None, "Go on until the agent calls goal.complete()."),
 }
 _REPEATABLE = ("gate", "pass_env", "allow_write", "allow_read", "hide", "tools", "protect")
@@ -74,6 +76,17 @@ def model_options(function: F) -> F:
 
 def run_options(function: F) -> F:
     return _flags(_MODEL | _RUN)(function)
+
+
+def trial_options(function: F) -> F:
+    budget: dict[str, tuple[str | None, str]] = {
+        "max_tokens": ("N", "For the whole trial. Default: 2M, unless --max-cost is given."),
+        "max_cost": ("USD", "For the whole trial."),
+        "max_steps": ("N", "For one attempt, which then counts as failed. Default: 50."),
+    }
+    return _flags(_MODEL | {name: _RUN[name] for name in ("price", "context_window", "sandbox")} | budget)(
+        function
+    )
 
 
 def given(values: Mapping[str, Any]) -> dict[str, Any]:

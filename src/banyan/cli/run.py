@@ -24,7 +24,7 @@ from banyan.core import commands
 from banyan.core.commands import Input
 from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
 from banyan.core.events import ApprovalAsked
-from banyan.core.text import as_text, valid_unicode
+from banyan.core.text import as_text, listing, valid_unicode
 from banyan.core.usage import Usage
 from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
 from banyan.daemon.client import Daemon
@@ -232,6 +232,10 @@ async def _finish(result: Result, as_json: bool) -> int:
                 end="" if answer.endswith("\n") else "\n",
                 flush=True,
             )
+    if result.pending_lessons:
+        say(
+            f"These lessons await your review or a trial: {listing(result.pending_lessons)}. See: banyan lessons list"
+        )
     if result.integrity_events:
         say(
             f"Warning: {result.integrity_events} integrity event(s). See them with: banyan log {result.session}"

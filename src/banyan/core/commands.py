@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from banyan.core.lessons import Edit, Lesson
+
 
 class _Command(Struct, frozen=True, kw_only=True, tag_field="command", tag=str.lower):
     pass
@@ -137,6 +139,74 @@ class CancelSchedule(_Command, frozen=True):
     schedule: str
 
 
+class Refine(_Command, frozen=True):
+    session: str
+    origin: Origin
+    instructions: str = ""
+    is_global: bool = False
+
+
+class ListLessons(_Command, frozen=True):
+    lesson: str | None = None
+    """List this lesson's versions instead."""
+
+
+class SharedLessons(_Command, frozen=True):
+    """What a new run in this folder would see."""
+
+    cwd: str
+
+
+class Teach(_Command, frozen=True):
+    edit: Edit
+    origin: Origin
+    lesson: str | None = None
+    """The lesson to update."""
+
+
+class Approve(_Command, frozen=True):
+    lessons: tuple[str, ...]
+    everything: bool = False
+    force: bool = False
+
+
+class Reject(_Command, frozen=True):
+    lessons: tuple[str, ...]
+
+
+class Revert(_Command, frozen=True):
+    key: str
+    """A refinement; or with `from_session`, a session."""
+    from_session: bool = False
+    dry_run: bool = False
+
+
+class PastTasks(_Command, frozen=True):
+    """Earlier gated runs as a trial's tasks, with their files copied into `folder`."""
+
+    lesson: str
+    cwd: str
+    folder: str
+
+
+class RecordTrial(_Command, frozen=True):
+    lesson: str
+    version: int
+    summary: str
+    promote: bool
+
+
+class Seed(_Command, frozen=True):
+    """Give a new, throwaway home these lessons, for every run in it."""
+
+    lessons: tuple[Lesson, ...]
+
+
+LessonCommand = (
+    ListLessons | SharedLessons | Teach | Approve | Reject | Revert | PastTasks | RecordTrial | Seed
+)
+
+
 class Describe(_Command, frozen=True):
     """The host's own state."""
 
@@ -171,6 +241,8 @@ Command = (
     | AddSchedule
     | ListSchedules
     | CancelSchedule
+    | Refine
+    | LessonCommand
     | Describe
     | Examine
     | Shutdown

@@ -55,6 +55,10 @@ class Denied(UsageError):
     """A kernel asked the host for something outside its grant. That is recorded as an integrity event."""
 
 
+class IntegrityError(BanyanError):
+    """Raise this in a gate function that finds cheating. The gate fails, and an integrity event is recorded."""
+
+
 class ConsentNeeded(UsageError):
     """The run would start a large download, and its client wants to ask the user first."""
 

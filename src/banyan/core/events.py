@@ -12,7 +12,7 @@ from banyan.core.usage import Purpose, Usage
 Status = Literal["done", "failed", "limit", "gate", "paused", "interrupted"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "unknown", "not_run"]
 Source = Literal[
-    "person", "parent", "agent", "child", "job", "gate", "goal", "heartbeat", "briefing", "harness"
+    "person", "parent", "agent", "child", "job", "gate", "goal", "heartbeat", "briefing", "lessons", "harness"
 ]
 Mode = Literal["steer", "follow_up", "note"]
 """A message is read at the next step, after the turn, or at the next step without causing one."""
@@ -188,7 +188,7 @@ class Protected(BaseEvent, frozen=True):
 class Integrity(BaseEvent, frozen=True):
     """A sign that the agent may have tried to cheat."""
 
-    kind: Literal["protected_file", "denied_request", "inherited"]
+    kind: Literal["protected_file", "denied_request", "gate", "inherited"]
     text: str
 
 
@@ -264,6 +264,39 @@ class ScheduleChanged(BaseEvent, frozen=True):
     schedule: Schedule
 
 
+class Recalled(BaseEvent, frozen=True):
+    shown: dict[str, int]
+    """Lessons that the session was told of, with their versions."""
+    withdrawn: tuple[str, ...] = ()
+
+
+class Consulted(BaseEvent, frozen=True):
+    """A cell looked these lessons up."""
+
+    lessons: tuple[str, ...]
+
+
+class SkillCalled(BaseEvent, frozen=True):
+    """Once in each cell that calls a skill, and once more, with `failed`, if the skill raises."""
+
+    module: str
+    lesson: str | None
+    """None for a skill on disk."""
+    failed: bool = False
+
+
+class Refining(BaseEvent, frozen=True):
+    trigger: str
+
+
+class Refined(BaseEvent, frozen=True):
+    refinement: str | None
+    """None if nothing was changed."""
+    trigger: str
+    changes: tuple[str, ...]
+    note: str = ""
+
+
 class Checkpointed(BaseEvent, frozen=True):
     files: str
     """A tree in the private git store."""
@@ -336,6 +369,11 @@ Event = (
     | GateRan
     | GoalChanged
     | ScheduleChanged
+    | Recalled
+    | Consulted
+    | SkillCalled
+    | Refining
+    | Refined
     | Checkpointed
     | Rewound
     | Paused

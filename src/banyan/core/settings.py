@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, get_args
 from msgspec import Struct, structs
 
 from banyan.core.errors import UsageError
+from banyan.core.lessons import Learn
 from banyan.core.units import parse_bytes, parse_count, parse_dollars, parse_duration
 from banyan.core.usage import Price
 
@@ -65,6 +66,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     goal: bool = False
     gate: tuple[str, ...] = ()
     gate_timeout: float = 1800.0
+    gate_attempts: int | None = None
+
+    learn: Learn = "review"
+    refine_every: int = 50
+    """Steps between automatic refinements. 0 turns off every automatic one."""
 
     @property
     def has_limit(self) -> bool:
@@ -175,6 +181,9 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "goal": _switch,
     "gate": _texts,
     "gate_timeout": _positive(parse_duration),
+    "gate_attempts": _positive(parse_count),
+    "learn": _choice(*get_args(Learn)),
+    "refine_every": parse_count,
     "idle_unload": parse_duration,
     "kernel_memory": parse_bytes,
     "idle_exit": parse_duration,

@@ -27,6 +27,8 @@ class Result(Struct, frozen=True, tag_field="type", tag="result"):
     """Why the status is not "done"."""
     integrity_events: int = 0
     """Changes to protected files and denied requests, in the whole tree."""
+    pending_lessons: tuple[str, ...] = ()
+    """What the tree has learned that awaits review or a trial."""
 
 
 class SessionView(Struct, frozen=True, kw_only=True):

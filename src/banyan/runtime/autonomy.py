@@ -31,6 +31,8 @@ async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
         prod = ev.MessageQueued(render("goal", objective=goal.objective), "goal", cause=cause)
     elif failure and not (session.settings.autonomous or goal):
         return Ending("gate", failure.output)
+    elif failure and gates.is_out_of_attempts(session):
+        return Ending("gate", f"The gate {failure.gate} still fails.")
     elif failure:
         text = render("gate", gate=failure.gate, output=failure.output)
         prod = ev.MessageQueued(text, "gate", cause=failure.id)

@@ -1,21 +1,25 @@
 """What a session is told before its task: where it is, the project's instructions, and its limits."""
 
 import datetime
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from banyan.agent.profile import Profile
 from banyan.core.errors import Denied
 from banyan.core.settings import Settings
-from banyan.core.text import shorten, valid_unicode
+from banyan.core.text import one_line, shorten, valid_unicode
 from banyan.core.units import format_dollars, format_duration
 from banyan.guest.text import NotTextError, decode, unix_lines
-from banyan.runtime import confinement
+from banyan.learning import skill_files
+from banyan.learning.skill_files import SkillFile
+from banyan.runtime import config, confinement
 from banyan.runtime.access import Access
 from banyan.store.home import user_config_folder
 
 _INSTRUCTION_FILES = ("AGENTS.md", "CLAUDE.md")
 _MOST_INSTRUCTION_CHARS = 64_000
+_MOST_INDEX_CHARS = 12_000
 _MOST_FILE_BYTES = 10_000_000
 
 
@@ -32,6 +36,24 @@ def brief(
             + (f" Your budget, with your children's spending: {limits}." if limits else "")
         )
     return [valid_unicode(paragraph) for paragraph in paragraphs]
+
+
+def skills_on_disk(access: Access, warn: Callable[[str], None]) -> list[SkillFile]:
+    places = skill_files.places(config.project_folders(access.project), access.env)
+    found = [place for place in places if os.path.isdir(place)]
+    return skill_files.load(found, access.reader().open, warn) if found else []
+
+
+def skill_index(skills: Sequence[SkillFile], profile: Profile) -> list[str]:
+    def line(skill: SkillFile) -> str:
+        module = f" (`import {skill.module}`)" if skill.package else ""
+        return f"- {skill.name}{module}: {one_line(skill.description, 300)} ({skill.path})"
+
+    lines = [line(each) for each in skills if each.is_listed]
+    index = shorten(
+        "\n".join(lines), min(profile.window // 3, _MOST_INDEX_CHARS), "the rest are in the same folders"
+    )
+    return [valid_unicode(f"[Skills] Read a skill's file before you use it.\n{index}")] if lines else []
 
 
 def end_conditions(settings: Settings) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
@@ -17,8 +18,9 @@ from banyan.core.errors import BanyanError, Denied, UsageError
 from banyan.core.settings import Sandbox, Settings, Thinking
 from banyan.core.text import as_text, listing, shorten
 from banyan.kernel.sandbox import support
+from banyan.learning.editing import Spec
 from banyan.models import catalog
-from banyan.runtime import briefing, calls, context, names, settling, worktrees
+from banyan.runtime import briefing, calls, context, harness, names, settling, worktrees
 from banyan.runtime.access import narrowest
 from banyan.runtime.models import is_embedded, with_model
 from banyan.runtime.tree import Session
@@ -48,11 +50,22 @@ async def run_request(
     worktree: bool = False,
     sandbox: Sandbox | None = None,
     tools: tuple[str, ...] | None = None,
+    spec: str | None = None,
 ) -> Any:
     tree, host, child_id, cause = parent.tree, parent.host, names.new_id(), parent.cell
     folder = Path(cwd) if cwd else parent.cwd
     if not task.strip():
         raise UsageError("A child needs a task.")
+    if role := harness.spec_named(parent, spec) if spec else None:
+        # Arguments choose the model, and can only narrow the spec's grant and budget.
+        given = msgspec.convert(role.metadata, Spec)
+        model, thinking = model or given.model, thinking or given.thinking
+        sandbox = narrowest(parent.access.mode, given.sandbox, sandbox) if given.sandbox else sandbox
+        tools = (
+            given.tools if tools is None else tuple(each for each in tools if each in (given.tools or tools))
+        )
+        max_tokens = min((each for each in (max_tokens, given.max_tokens) if each is not None), default=None)
+        max_cost = min((each for each in (max_cost, given.max_cost) if each is not None), default=None)
     _check_not_wider(parent, folder, paths, sandbox, tools)
     if not folder.is_dir():
         raise UsageError(f"The folder {folder} does not exist.")
@@ -81,19 +94,23 @@ async def run_request(
         folder, branch = await worktrees.add(parent, child_id, folder)
     paragraphs = [
         *briefing.brief(folder, access, settings, profile, lambda warning: None),
+        *briefing.skill_index(tree.skill_files, profile),
         *tree.tools.brief(tools),
+        *([f"[Your role]\n{role.content}"] if role else []),
     ]
 
     def record() -> None:
         chosen = _admit(parent, name, task)
-        role = render("child", name=chosen, parent=parent.row.name)
+        place = render("child", name=chosen, parent=parent.row.name)
         started = ev.SessionStarted(
             chosen, parent.id, str(folder), settings, branch=branch, tools=tools, cause=cause
         )
         started = tree.record(child_id, started)
-        text = "\n\n".join([*paragraphs, *([] if profile.small else [role]), *described])
+        text = "\n\n".join([*paragraphs, *([] if profile.small else [place]), *described])
         if text:
             tree.record(child_id, ev.MessageQueued(text, "briefing", "note", cause=started.id))
+        if role:
+            tree.record(child_id, ev.Consulted((role.id,), cause=started.id))
         tree.record(child_id, ev.MessageQueued(task, "parent", cause=started.id))
 
     await host.commit(record)

@@ -4,11 +4,12 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
+from banyan.core.lessons import Learn
 from banyan.core.settings import SETTING_NAMES, HostSettings, Settings, apply, flag
 from banyan.core.text import listing
 from banyan.guest.text import NotTextError, decode, unix_lines
@@ -94,11 +95,23 @@ def layer(
     return replace(new, python=python or settings.python, **lists)
 
 
-def project_file(cwd: Path) -> SettingsFile | None:
-    """The nearest `.banyan/config.toml`, from `cwd` up to the top of its git repository."""
+def project_folders(cwd: Path) -> list[Path]:
+    """`cwd` and its ancestors up to the top of its git repository, nearest first."""
     folders = [cwd, *cwd.parents]
-    top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-    paths = (folder / ".banyan" / "config.toml" for folder in folders[: top + 1])
+    return folders[
+        : next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0) + 1
+    ]
+
+
+def project_of(cwd: Path) -> str:
+    """The folder whose lessons a run in `cwd` shares. A repository of dotfiles does not make `~` one project."""
+    top = project_folders(cwd)[-1]
+    return str(cwd if top == Path.home() else top)
+
+
+def project_file(cwd: Path) -> SettingsFile | None:
+    """The nearest `.banyan/config.toml`."""
+    paths = (folder / ".banyan" / "config.toml" for folder in project_folders(cwd))
     return next((SettingsFile.read(path) for path in paths if path.is_file()), None)
 
 
@@ -108,6 +121,8 @@ def _needing_trust(before: Settings, after: Settings) -> list[str]:
             return old is not None and bool(new > old)
         if name in _MODELS:
             return bool(new.lower().lstrip().startswith(("local:", "local/")))
+        if name == "learn":
+            return get_args(Learn).index(new) > get_args(Learn).index(old)
         if name == "sandbox":
             return bool(new == "off" or old == "read-only")
         return name in _NEED_TRUST or (name == "no_network" and not new)

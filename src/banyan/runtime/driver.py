@@ -20,9 +20,11 @@ from banyan.runtime import (
     calls,
     gates,
     goals,
+    harness,
     inbox,
     limits,
     messaging,
+    refining,
     settling,
     tool_calls,
     worktrees,
@@ -100,6 +102,7 @@ class _Driver:
         """Settle or go on. Returns False to sleep."""
         session = self._session
         await session.tree.unpaused.wait()
+        await refining.finish_asked(session)
         move = await autonomy.next_move(session)
         if isinstance(move, autonomy.Ending) and session.started.branch:
             await worktrees.commit(session)
@@ -128,9 +131,11 @@ class _Driver:
             if news:
                 inbox.tell(session, news, session.transcript.last_event)
             limits.warn(session, model)
+            harness.show(session, profile)
             inbox.deliver(session, profile)
 
         await session.host.commit(record)
+        refining.start_if_due(session, model)
 
     async def call(self, model: Model, call: Call) -> Answer:
         return await calls.call(self._session, model, call)

@@ -63,6 +63,10 @@ class Environment:
             if name in passed or not (is_secret(name) or any(key in value for key in keys))
         }
 
+    def has_secret(self, text: str) -> bool:
+        encoded = msgspec.json.encode(text)
+        return any(secret in encoded for secret in self._secrets)
+
     def redact(self, event: E) -> E:
         if not self._secrets:
             return event

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from banyan.core.events import GateRan, Integrity, Protected
+from banyan.core.errors import IntegrityError
+from banyan.core.events import GateRan, Integrity, Protected, Settled
 from banyan.core.text import listing, shorten, valid_unicode
 from banyan.runtime import jobs, protection
 from banyan.runtime.tree import Session
@@ -58,6 +59,17 @@ def still_failing(session: Session) -> GateRan | None:
     return ran if ran and not ran.passed and opened_at and ran.at >= opened_at else None
 
 
+def is_out_of_attempts(session: Session) -> bool:
+    if (most := session.settings.gate_attempts) is None:
+        return False
+    log = session.host.log
+    settled = next(log.newest(session.id, Settled), None)
+    return (
+        sum(not ran.passed for ran in log.newest(session.id, GateRan, after=settled.id if settled else 0))
+        >= most
+    )
+
+
 async def _command(session: Session, command: str, cause: int | None) -> tuple[bool, str]:
     end = await jobs.run(
         session, command, cwd=session.cwd, timeout_s=session.settings.gate_timeout, cause=cause, is_gate=True
@@ -74,6 +86,9 @@ async def _call(session: Session, gate: Function) -> tuple[bool, str]:
             result = await session.tree.tools.functions.run(gate)
         passed, output = result if isinstance(result, tuple) else (result, f"It returned {result!r}.")
         passed = bool(passed)
+    except IntegrityError as error:
+        passed, output = False, valid_unicode(str(error))
+        await session.persist(Integrity("gate", output, cause=session.transcript.last_event))
     except Exception as error:
         passed = False
         output = f"It timed out after {timeout_s:g} s." if deadline.expired() else f"It raised {error!r}."

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 from banyan.core.errors import StoreError
 from banyan.core.events import ApprovalAnswered, ApprovalAsked
-from banyan.core.settings import HostSettings
+from banyan.core.settings import HostSettings, Settings
 from banyan.kernel.pool import Kernels
 from banyan.models.provider import ModelSpec, Provider
 from banyan.runtime.feed import Feed
 from banyan.store.home import Home
+from banyan.store.lessons import Lessons
 from banyan.store.log import Log
 from banyan.store.tables import Tables
 
@@ -32,6 +33,7 @@ class Host:
         self.on_request = on_request
         self.log = Log(home.database)
         self.tables = Tables(self.log)
+        self.lessons = Lessons(self.log.db)
         self.approvals: dict[ApprovalAsked, asyncio.Future[ApprovalAnswered]] = {}
         """Each belongs to a running cell, so none outlives the process."""
         self.feed = Feed(self.log, self.tables, self.approvals)
@@ -74,6 +76,12 @@ class Host:
         self.tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             _log.error("Background work failed", exc_info=error)
+
+
+def machine_limits(settings: Settings) -> dict[str, Any]:
+    """What one kernel or job may take of the machine."""
+    memory_limit = settings.memory_limit or MACHINE_MEMORY_BYTES * 3 // 4
+    return {"memory_limit": memory_limit, "process_limit": settings.process_limit}
 
 
 async def cancel_all(tasks: "list[asyncio.Task[Any]]") -> None:

@@ -6,7 +6,7 @@ from banyan.core.text import shorten
 from banyan.models.estimate import text_tokens
 from banyan.runtime.tree import Session
 
-_SHOWN_WHOLE = ("person", "parent", "briefing", "goal")
+_SHOWN_WHOLE = ("person", "parent", "briefing", "lessons", "goal")
 
 
 def tell(session: Session, text: str, cause: int | None = None) -> None:
@@ -31,7 +31,9 @@ def deliver(session: Session, profile: Profile) -> None:
             room -= text_tokens(text)
         items.append(Delivery(message.id, message.source, text))
     if items:
-        session.record(Delivered(tuple(items), cause=items[-1].message))
+        cause = items[-1].message
+        items.sort(key=lambda item: item.source not in ("briefing", "lessons"))
+        session.record(Delivered(tuple(items), cause=cause))
 
 
 def withdraw_taken(session: Session, cause: int) -> None:

@@ -25,7 +25,16 @@ from banyan.tools.functions import Functions
 
 Notify = Callable[[str], None]
 
-_OF_THE_TREE = {*CONFINING, "gate", "protect", "max_time", "max_depth", "max_agents", "max_concurrency"}
+_OF_THE_TREE = {
+    *CONFINING,
+    "gate",
+    "protect",
+    "max_time",
+    "max_depth",
+    "max_agents",
+    "max_concurrency",
+    "learn",
+}
 
 
 def settings_for(
@@ -61,6 +70,7 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
         settings = checks.settings
         paragraphs = [
             *briefing.brief(cwd, checks.access, settings, profile, checks.warn),
+            *briefing.skill_index(briefing.skills_on_disk(checks.access, checks.warn), profile),
             *tree.tools.brief(),
             *briefing.end_conditions(settings),
             *await context.describe(

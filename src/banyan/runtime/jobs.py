@@ -13,6 +13,7 @@ from banyan.core.text import one_line
 from banyan.kernel import jobs as supervised
 from banyan.kernel.grant import Grant
 from banyan.kernel.sandbox import explain_denial
+from banyan.runtime.host import machine_limits
 from banyan.runtime.tree import Session, Tree
 from banyan.store.tables import JobRow
 
@@ -39,7 +40,9 @@ async def launch(
     tree, job = session.tree, f"job-{secrets.token_hex(5)}"
     event = await session.persist(JobStarted(job, command, kind, cause=cause))
     starting = asyncio.create_task(
-        supervised.start_job(_folder(tree, job), command, cwd=cwd, env=env, grant=grant, **session.limits)
+        supervised.start_job(
+            _folder(tree, job), command, cwd=cwd, env=env, grant=grant, **machine_limits(tree.root.settings)
+        )
     )
     tree.starting[job] = starting
     watch(tree, JobRow(job, tree.id, session.id, event.id, kind, command))

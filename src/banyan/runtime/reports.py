@@ -70,16 +70,25 @@ def result(session: Session) -> Result:
     row = session.row
     report = spending(session.host.tables, row)
     usage = Usage(*astuple(report)[: len(Usage.__struct_fields__)])
-    integrity_events = session.host.tables.integrity_events(row.tree)
     settled = session.host.log.latest(session.id, Settled)
     if settled and not row.is_open:
-        return Result(row.id, settled.status, settled.answer, usage, settled.reason, integrity_events)
-    answer = settling.answer_so_far(session, or_output=True)
-    if not row.is_open:
-        return Result(row.id, "interrupted", answer, usage, "It was rewound to mid-turn.", integrity_events)
-    waiting = session.host.feed.approvals_for(session.id)
-    reason = _asking(waiting[0]) if waiting else session.tree.root.row.reason
-    return Result(row.id, "paused", answer, usage, reason, integrity_events)
+        status, answer, reason = settled.status, settled.answer, settled.reason
+    elif not row.is_open:
+        status, answer, reason = (
+            "interrupted",
+            settling.answer_so_far(session, or_output=True),
+            "It was rewound to mid-turn.",
+        )
+    else:
+        waiting = session.host.feed.approvals_for(session.id)
+        status, answer = "paused", settling.answer_so_far(session, or_output=True)
+        reason = _asking(waiting[0]) if waiting else session.tree.root.row.reason
+    pending = dict.fromkeys(
+        each.id for each in session.host.lessons.of_tree(row.tree) if each.status == "pending"
+    )
+    return Result(
+        row.id, status, answer, usage, reason, session.host.tables.integrity_events(row.tree), tuple(pending)
+    )
 
 
 def _asking(request: ApprovalAsked) -> str:

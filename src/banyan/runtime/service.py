@@ -10,16 +10,19 @@ from typing import Any, assert_never
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
+from banyan.core.lessons import Scope
 from banyan.core.version import VERSION
 from banyan.core.views import HostStatus, ScheduleView
 from banyan.runtime import (
     branching,
     clock,
     config,
+    curation,
     doctor,
     intake,
     jobs,
     names,
+    refining,
     reports,
     schedules,
     settling,
@@ -30,13 +33,23 @@ from banyan.runtime import (
 from banyan.runtime.host import cancel_all
 from banyan.runtime.models import close_providers
 from banyan.runtime.scheduler import Scheduler
-from banyan.runtime.tree import Session
+from banyan.runtime.tree import Session, Wish
 from banyan.store import search
 from banyan.store.home import Home
 from banyan.tools.functions import Functions
 
 SessionCommand = (
-    c.Send | c.Wait | c.Stop | c.Answer | c.Rename | c.Delete | c.Show | c.Fork | c.Rewind | c.AddSchedule
+    c.Send
+    | c.Wait
+    | c.Stop
+    | c.Answer
+    | c.Rename
+    | c.Delete
+    | c.Show
+    | c.Fork
+    | c.Rewind
+    | c.AddSchedule
+    | c.Refine
 )
 
 
@@ -122,6 +135,8 @@ class Service:
                 return await self._execute_on(session, command, notify)
             finally:
                 session.tree.users -= 1
+        if isinstance(command, c.LessonCommand):
+            return await curation.execute(scheduler, command)
         match command:
             case c.Start():
                 return await intake.start(scheduler, command, callables or Functions(), notify)
@@ -184,6 +199,14 @@ class Service:
                 finally:
                     for each in list(session.tree.sessions.values()):
                         self._scheduler.wake(each)
+            case c.Refine():
+                intake.adopt_environment(session.tree, command.origin)
+                if session.tree.root.row.is_paused:
+                    raise UsageError("The tree is paused, so its model cannot be asked.")
+                scope: Scope | None = "global" if command.is_global else None
+                return await refining.refine(
+                    session, Wish("asked for by a person", True, command.instructions, scope)
+                )
             case c.AddSchedule():
                 return self._add_schedule(session, command)
             case _:

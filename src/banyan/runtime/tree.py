@@ -8,6 +8,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -16,18 +17,21 @@ import msgspec
 from banyan.agent.transcript import Transcript
 from banyan.core import events as ev
 from banyan.core.errors import LimitReached
+from banyan.core.lessons import Kind, Lesson, Scope
 from banyan.core.settings import CONFINING
 from banyan.core.units import format_duration
 from banyan.kernel.spec import KernelSpec
+from banyan.learning.skill_files import SkillFile
 from banyan.models.budget import Account, Amount
 from banyan.models.gateway import Gateway
-from banyan.runtime import context
+from banyan.runtime import briefing, config, context
 from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
-from banyan.runtime.host import MACHINE_MEMORY_BYTES, Host
+from banyan.runtime.host import Host, machine_limits
 from banyan.runtime.models import Models
 from banyan.runtime.repl import Repl
 from banyan.runtime.toolset import Toolset
+from banyan.store.lessons import Viewer
 from banyan.store.tables import SessionRow
 
 T = TypeVar("T")
@@ -44,6 +48,15 @@ class Exchange(NamedTuple):
     cells: int
     work: int
     cell: int | None
+
+
+class Wish(NamedTuple):
+    """A refinement that is to be made."""
+
+    trigger: str
+    is_asked: bool
+    focus: str = ""
+    scope: Scope | None = None
 
 
 class Tree:
@@ -83,6 +96,14 @@ class Tree:
     @property
     def root(self) -> "Session":
         return self.session(self.id)
+
+    @cached_property
+    def project(self) -> str:
+        return config.project_of(self.root.cwd)
+
+    @cached_property
+    def skill_files(self) -> list[SkillFile]:
+        return briefing.skills_on_disk(self.root.access, lambda warning: None)
 
     @property
     def gateway(self) -> Gateway:
@@ -174,6 +195,10 @@ class Session:
         """Results that the running cell has taken, whose notices need not be delivered."""
         self.warned: set[str] = set()
         self.compaction_focus: str | None = None
+        self.recalled: tuple[int, int] | None = None
+        """The lessons' revision and the last compaction, when lessons were last chosen for it."""
+        self.wish: Wish | None = None
+        self.refining: tuple[Wish, asyncio.Task[None]] | None = None
         self.cut_short: str | None = None
         """Why a descendant was refused a step by this session's budget."""
 
@@ -211,11 +236,12 @@ class Session:
         return known
 
     @property
-    def limits(self) -> dict[str, Any]:
-        """What one kernel or job may take of the machine."""
-        settings = self.tree.root.settings
-        memory_limit = settings.memory_limit or MACHINE_MEMORY_BYTES * 3 // 4
-        return {"memory_limit": memory_limit, "process_limit": settings.process_limit}
+    def viewer(self) -> Viewer:
+        return Viewer((*(each.id for each in self.lineage()), self.tree.project, ""), self.tree.id)
+
+    def visible(self, kind: Kind, name: str | None = None) -> list[Lesson]:
+        is_off = self.tree.root.settings.learn == "off"
+        return [] if is_off else self.host.lessons.visible(self.viewer, kind, name)
 
     def environment(self, *, for_gate: bool = False) -> dict[str, str]:
         variables = self.tree.environment.for_kernel(self.tree.root.settings.pass_env) | {
@@ -267,7 +293,7 @@ class Session:
                 self.account.limit = self._limit()
                 self._transcript = None if isinstance(event, ev.Rewound) else self._transcript
             case ev.Settled():
-                self._transcript = self.cut_short = None
+                self._transcript = self.cut_short = self.recalled = self.wish = None
                 self.repl.used_at = time.monotonic()
                 self.settled.set()
                 for request in self.requests:
@@ -283,6 +309,10 @@ class Session:
         setup = {
             "context": str(context.manifest_path(self.inputs_folder)),
             "tools": msgspec.to_builtins(list(self.tree.tools.specs(self.started.tools).values())),
+            "skills": [
+                *(each.module for each in self.visible("skill") if each.code),
+                *(each.module for each in self.tree.skill_files if each.package),
+            ],
         }
         access, python = self.access, self.tree.root.settings.python
         return KernelSpec(
@@ -293,5 +323,5 @@ class Session:
             python,
             setup,
             access.grant,
-            **self.limits,
+            **machine_limits(self.tree.root.settings),
         )

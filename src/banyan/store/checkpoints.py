@@ -53,6 +53,17 @@ class Checkpoints:
         """Turn the files from `saved`, which was just taken, into `target`. Refuses if one has changed since."""
         await asyncio.to_thread(self._git, "read-tree", "-m", "-u", saved, target)
 
+    async def copy_out(self, tree: str, folder: Path) -> None:
+        """Write a checkpoint's files into a new folder."""
+        folder.mkdir(parents=True)
+        elsewhere = Checkpoints(self._store, folder, self._max_bytes)
+        try:
+            await asyncio.to_thread(
+                elsewhere._git, "read-tree", "--reset", "-u", tree, index=f"{folder}.index"
+            )
+        finally:
+            Path(f"{folder}.index").unlink(missing_ok=True)
+
     def _save(self, target: str | None = None) -> str:
         with self._lock:
             try:

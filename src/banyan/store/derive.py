@@ -6,6 +6,7 @@ import msgspec
 
 from banyan.core import events as ev
 from banyan.core.text import one_line
+from banyan.store.lessons import Lessons
 
 
 def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
@@ -72,6 +73,14 @@ def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
             count(f"tool {event.name}")
         case ev.Integrity():
             count("integrity")
+            Lessons(db).quarantine(tree)
+        case ev.Recalled() | ev.Consulted():
+            for lesson in event.shown if isinstance(event, ev.Recalled) else event.lessons:
+                Lessons(db).note_use(lesson, event.session, event.at)
+        case ev.SkillCalled(lesson=str(lesson)):
+            Lessons(db).note_use(
+                lesson, event.session, event.at, calls=not event.failed, failures=event.failed
+            )
         case ev.Rewound():
             db.execute("UPDATE sessions SET hidden = 0 WHERE parent = ?", (event.session,))
             db.executemany(
@@ -83,6 +92,7 @@ def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
         case ev.Resumed():
             update("status = NULL, reason = NULL, resume_at = NULL")
         case ev.Settled():
+            Lessons(db).note_outcome(event.session, event.status)
             update(
                 "active_s = active_s + coalesce(? - opened_at, 0), opened_at = NULL, "
                 "status = ?, reason = ?, resume_at = NULL",

@@ -22,7 +22,7 @@ E = TypeVar("E", bound=BaseEvent)
 
 _encode = msgspec.json.Encoder().encode
 decode_event: Callable[[str | bytes], Event] = msgspec.json.Decoder(Event).decode
-_END = 2**62
+END = 2**62
 
 
 class Log:
@@ -32,7 +32,7 @@ class Log:
         self.path = path
         self.db = schema.connect(path)
         self.on_commit: Callable[[str, Event], None] = lambda tree, event: None
-        self._uncommitted: list[tuple[str, Event]] = []
+        self._uncommitted: list[Callable[[], object]] = []
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -51,8 +51,12 @@ class Log:
                 raise StoreError(f"The store {self.path} cannot be written: {error}.") from error
             raise
         committed, self._uncommitted = self._uncommitted, []
-        for tree, event in committed:
-            self.on_commit(tree, event)
+        for action in committed:
+            action()
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        """Inside a transaction: do this once it is committed, and never if it is not."""
+        self._uncommitted.append(action)
 
     def append(self, tree: str, session: str, event: E) -> E:
         """Give `event` its id and time, and store it."""
@@ -61,7 +65,7 @@ class Log:
                 return self.append(tree, session, event)
         stamped = msgspec.structs.replace(event, id=self.last_id(tree) + 1, session=session, at=time.time())
         self.insert(tree, cast(Event, stamped))
-        self._uncommitted.append((tree, cast(Event, stamped)))
+        self.after_commit(lambda: self.on_commit(tree, cast(Event, stamped)))
         return stamped
 
     def insert(self, tree: str, event: Event) -> None:
@@ -102,7 +106,7 @@ class Log:
         return int(self.db.execute("SELECT max(id) FROM events WHERE tree = ?", (tree,)).fetchone()[0] or 0)
 
     def get(self, tree: str, event_id: int) -> Event | None:
-        events = self.after(tree, event_id - 1, 1) if 0 < event_id < _END else []
+        events = self.after(tree, event_id - 1, 1) if 0 < event_id < END else []
         return events[0] if events and events[0].id == event_id else None
 
     def after(self, tree: str, event_id: int, limit: int) -> list[Event]:
@@ -111,9 +115,9 @@ class Log:
         )
         return [decode_event(body) for (body,) in rows]
 
-    def count(self, session: str, *types: str) -> int:
-        query = "SELECT count(*) FROM events WHERE session = ? AND type = ?"
-        return sum(self.db.execute(query, (session, kind)).fetchone()[0] for kind in types)
+    def count(self, session: str, *types: str, after: int = 0) -> int:
+        query = "SELECT count(*) FROM events WHERE session = ? AND type = ? AND id > ?"
+        return sum(self.db.execute(query, (session, kind, after)).fetchone()[0] for kind in types)
 
     def before_last(self, tree: str, sessions: Container[str], count: int) -> int:
         """The id after which these sessions have `count` events, or all they have."""
@@ -121,7 +125,7 @@ class Log:
         with closing(rows):
             return next(islice((event for event, session in rows if session in sessions), count, None), 0)
 
-    def newest(self, session: str, kind: type[E], *, after: int = 0, upto: int = _END) -> Iterator[E]:
+    def newest(self, session: str, kind: type[E], *, after: int = 0, upto: int = END) -> Iterator[E]:
         """The session's events of one kind, on every branch, newest first. They are read as needed."""
         page = 1
         while rows := self.db.execute(
@@ -132,20 +136,20 @@ class Log:
             yield from (cast(E, decode_event(body)) for _, body in rows)
             upto, page = rows[-1][0] - 1, min(page * 8, 256)
 
-    def branch(self, session: str, *kinds: type[E], upto: int = _END) -> Iterator[E]:
+    def branch(self, session: str, *kinds: type[E], upto: int = END) -> Iterator[E]:
         """The session's events of these kinds, newest first, leaving out what a rewind abandoned."""
         for start, end in self.spans(session, upto):
             streams = [self.newest(session, kind, after=start, upto=end) for kind in kinds]
             yield from heapq.merge(*streams, key=lambda event: -event.id)
 
-    def spans(self, session: str, upto: int = _END) -> Iterator[tuple[int, int]]:
+    def spans(self, session: str, upto: int = END) -> Iterator[tuple[int, int]]:
         """The ranges of ids, as (after, upto), that make up the branch that ends at `upto`."""
         while rewound := next(self.newest(session, Rewound, upto=upto), None):
             yield rewound.id, upto
             upto = min(rewound.to, rewound.id - 1)
         yield 0, upto
 
-    def latest(self, session: str, kind: type[E], upto: int = _END) -> E | None:
+    def latest(self, session: str, kind: type[E], upto: int = END) -> E | None:
         return next(self.branch(session, kind, upto=upto), None)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """The tables, and the migrations that lead to them.
 
-`events` is the truth. Every other table is derived from it, in the transaction that appends the event.
+`events` is the truth. Every other table but the lessons' is derived from it,
+in the transaction that appends the event.
 """
 
 import sqlite3
@@ -61,6 +62,25 @@ MIGRATIONS = [
     CREATE VIRTUAL TABLE words USING fts5 (text, content = '', tokenize = 'trigram', columnsize = 0);
     CREATE TABLE indexed (seq INTEGER NOT NULL);
     INSERT INTO indexed VALUES (0);
+    """,
+    """
+    CREATE TABLE lessons (
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL, version INTEGER NOT NULL, kind TEXT NOT NULL,
+        owner TEXT NOT NULL, name TEXT NOT NULL, refinement TEXT NOT NULL, tree TEXT, session TEXT,
+        deleted INTEGER NOT NULL, status TEXT NOT NULL, shared INTEGER NOT NULL, body BLOB NOT NULL,
+        UNIQUE (id, version)
+    );
+    CREATE INDEX shared_lessons ON lessons (shared, kind, owner, name);
+    CREATE INDEX lessons_by_name ON lessons (owner, kind, name);
+    CREATE INDEX lessons_by_tree ON lessons (tree, kind);
+    CREATE INDEX lessons_by_session ON lessons (session);
+    CREATE VIRTUAL TABLE lesson_words USING fts5 (text, content = '', tokenize = 'porter unicode61');
+
+    CREATE TABLE lesson_uses (
+        lesson TEXT NOT NULL, session TEXT NOT NULL, first_at REAL NOT NULL, last_at REAL NOT NULL,
+        calls INTEGER NOT NULL, failures INTEGER NOT NULL, outcome TEXT, PRIMARY KEY (lesson, session)
+    ) WITHOUT ROWID;
+    CREATE INDEX uses_by_session ON lesson_uses (session);
     """,
 ]
 TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "jobs", "schedules", "counts")

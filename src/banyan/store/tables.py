@@ -11,6 +11,7 @@ from banyan.core.text import listing
 from banyan.core.usage import Purpose, Usage
 from banyan.core.views import ScheduleView
 from banyan.store import schema
+from banyan.store.lessons import Lessons
 from banyan.store.log import Log
 from banyan.store.search import unindex
 
@@ -192,6 +193,7 @@ class Tables:
     def delete_tree(self, tree: str) -> None:
         with self._log.transaction():
             unindex(self._log, tree)
+            Lessons(self._db).forget_tree(tree)
             for table in schema.TREE_TABLES:
                 self._db.execute(f"DELETE FROM {table} WHERE tree = ?", (tree,))
             # SQLite uses the highest row numbers again.

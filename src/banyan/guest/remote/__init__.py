@@ -3,7 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from . import agent_message, agent_observe, compact, goal, history, kernel, llm, rlm, rlm_heartbeat
+from . import (
+    agent_message,
+    agent_observe,
+    compact,
+    goal,
+    history,
+    kernel,
+    llm,
+    refine,
+    rlm,
+    rlm_heartbeat,
+    skills,
+)
 from .answer import submit
 from .tools import proxy
 
@@ -15,6 +27,7 @@ HELPERS: dict[str, object] = {
     "history": history,
     "kernel": kernel,
     "llm": llm,
+    "refine": refine,
     "rlm": rlm,
     "rlm_heartbeat": rlm_heartbeat,
     "submit": submit,
@@ -22,4 +35,5 @@ HELPERS: dict[str, object] = {
 
 
 def names(setup: Mapping[str, Any]) -> dict[str, object]:
+    skills.install(setup.get("skills", ()))
     return HELPERS | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}

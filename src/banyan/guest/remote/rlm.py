@@ -12,9 +12,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import host
+from . import harness
 from .calling import as_json, as_list, ask, make_callable
 
-__all__ = ["Child", "delete_subagent", "find_models", "gather", "host_request", "list_subagents", "run"]
+__all__ = [
+    "Child",
+    "delete_subagent",
+    "find_models",
+    "gather",
+    "harness",
+    "host_request",
+    "list_subagents",
+    "run",
+]
 
 
 class Child:
@@ -97,6 +107,7 @@ async def run(
     context: object = None,
     *,
     task: str | None = None,
+    spec: str | None = None,
     max_tokens: int | None = None,
     max_cost: float | None = None,
     cwd: str | os.PathLike[str] | None = None,
@@ -107,6 +118,7 @@ async def run(
     """Start a child on a task and return its handle, not its answer. `rlm(...)` is the same call.
 
     `context` becomes the child's `context` variable: text, JSON data, or a Path or list of Paths to load.
+    `spec` names a saved subagent spec (see `rlm.harness`), which gives it a role, model, grant and budget.
     `max_tokens` and `max_cost` (USD) bound the child with its descendants, within your own budget.
     `worktree=True` gives it its own git worktree at HEAD; merge `child.branch` when it is done.
     `sandbox="read-only"`, and `tools` (some of the host's tools that you have), give it less than you have.
@@ -126,6 +138,7 @@ async def run(
         max_cost=max_cost,
         cwd=None if cwd is None else os.path.abspath(cwd),
         worktree=worktree,
+        spec=spec,
         sandbox=sandbox,
         tools=None
         if tools is None

@@ -1,0 +1,263 @@
+"""`banyan lessons` and `banyan refine`."""
+
+import difflib
+import tempfile
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from banyan.api.client import origin
+from banyan.cli.base import (
+    Text,
+    ask,
+    command,
+    home_option,
+    json_option,
+    say,
+    session_argument,
+    show,
+    show_json,
+    table,
+)
+from banyan.cli.describe import moment
+from banyan.cli.trial import trial
+from banyan.core import commands
+from banyan.core.errors import UsageError
+from banyan.core.lessons import STANDING, Edit, Kind, Lesson, LessonView, Trail, latest
+from banyan.core.text import one_line
+from banyan.guest.text import NotTextError, read_text
+from banyan.learning import markdown
+
+_lesson_argument = click.argument("lesson", type=Text())
+_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@command("list")
+@click.option(
+    "--all", "everything", is_flag=True, help="Those of single sessions, and those out of use, too."
+)
+@json_option
+async def list_lessons(everything: bool, as_json: bool) -> None:
+    """List lessons. JSON always has them all."""
+    views = await ask(commands.ListLessons(), list[LessonView])
+    if as_json:
+        return show_json([msgspec.structs.asdict(each) | {"status": _status(each)} for each in views])
+    shown = [each for each in views if everything or (each.scope != "session" and _status(each) in STANDING)]
+    show(_table(shown) if shown else "There are no lessons to show.")
+
+
+@command("show")
+@_lesson_argument
+@json_option
+async def show_lesson(lesson: str, as_json: bool) -> None:
+    """Show a lesson, with where each version came from and how it has fared."""
+    versions = await ask(commands.ListLessons(lesson), list[LessonView])
+    head = latest(versions)
+    if as_json:
+        return show_json(msgspec.structs.asdict(head) | {"versions": versions})
+    used = head.record
+    show(f"{markdown.as_text(head)}\n{head.kind} {head.id}, {head.scope} {head.owner}")
+    calls = f" Called in {used.calls} cells, and raised in {used.failures}." if head.kind == "skill" else ""
+    show(f"Seen by {used.sessions} sessions: {used.done} ended done, {used.not_done} fell short.{calls}")
+    for each in reversed(versions):
+        events = ", ".join(map(str, each.evidence))
+        facts = {
+            "trigger": each.trigger,
+            "evidence": events and f"events {events} in `banyan log {each.tree}`",
+            "expected": each.expected,
+        }
+        lines = [
+            *(f"{name}: {text}" for name, text in facts.items() if text),
+            *each.history,
+            *(f"! {flag}" for flag in each.flags),
+        ]
+        by = f"{each.author} {each.session or ''}".strip()
+        show(
+            f"\nv{each.version} {_status(each)}, {moment(each.updated_at)}, by {by}, refinement {each.refinement}"
+        )
+        show(textwrap.indent("\n".join(lines), "  "))
+
+
+@command()
+@_lesson_argument
+@click.option(
+    "--from", "old", type=int, metavar="VERSION", help="Default: the one that other runs see, or the last."
+)
+@click.option("--to", "new", type=int, metavar="VERSION", help="Default: the latest.")
+async def diff(lesson: str, old: int | None, new: int | None) -> None:
+    """Show what changed between two versions."""
+    versions = await ask(commands.ListLessons(lesson), list[LessonView])
+    new = latest(versions).version if new is None else new
+    old = (
+        max((each.version for each in versions if each.status == "active" and each.version < new), default=0)
+        if old is None
+        else old
+    )
+    texts = ["", *("" if each.deleted else markdown.as_text(each) for each in versions)]
+    if not (0 <= old < len(texts) and 0 <= new < len(texts)):
+        raise UsageError(f"{lesson} has versions 1 to {len(versions)}.")
+    show(
+        "\n".join(
+            difflib.unified_diff(
+                texts[old].splitlines(), texts[new].splitlines(), f"v{old}", f"v{new}", lineterm=""
+            )
+        )
+    )
+
+
+@command()
+@click.argument("title", type=Text())
+@click.argument("content", type=Text())
+@click.option("--kind", type=click.Choice(get_args(Kind)), default="prompt", show_default=True)
+@click.option("--scope", type=click.Choice(["project", "global"]), default="project", show_default=True)
+@click.option("--code", type=_file, help="A skill's module.")
+@click.option("--check", type=_file, help="Python that must run without error once the skill is imported.")
+@json_option
+async def add(code: Path | None, check: Path | None, as_json: bool, **fields: Any) -> None:
+    """Write a lesson, and print its id. It is active at once, and no agent can change it."""
+    edit = Edit(
+        action="create", code=_read(code) if code else None, check=_read(check) if check else None, **fields
+    )
+    [added] = await ask(commands.Teach(edit, origin()), list[Lesson])
+    show_json(added) if as_json else show(added.id)
+
+
+@command("edit")
+@_lesson_argument
+async def edit_lesson(lesson: str) -> None:
+    """Edit a lesson in $EDITOR. The new version is yours, and active."""
+    head = latest(await ask(commands.ListLessons(lesson), list[LessonView]))
+    with tempfile.NamedTemporaryFile(
+        "w", encoding="utf-8", prefix="lesson-", suffix=".md", delete=False
+    ) as file:
+        file.write(before := markdown.as_text(head))
+    click.edit(filename=file.name)
+    try:
+        if (text := _read(Path(file.name))) != before:
+            edit = Edit(action="update", kind=head.kind, **markdown.from_text(text))
+            await ask(commands.Teach(edit, origin(), lesson), list[Lesson])
+    except UsageError as error:
+        raise UsageError(f"{error} Your text is in {file.name}.") from None
+    Path(file.name).unlink()
+    say("Saved." if text != before else "Nothing was changed.")
+
+
+@command()
+@click.argument("lessons", nargs=-1, type=Text())
+@click.option("--all", "everything", is_flag=True, help="All that wait, except flagged and quarantined ones.")
+@click.option("--force", is_flag=True, help="Even one that is quarantined, rejected or reverted.")
+async def approve(lessons: tuple[str, ...], everything: bool, force: bool) -> None:
+    """Let lessons reach other runs."""
+    if not (lessons or everything):
+        raise UsageError("Name the lessons to approve, or pass --all.")
+    approved = await ask(commands.Approve(lessons, everything, force), list[Lesson])
+    show(_table(approved) if approved else "Nothing was waiting that is not flagged or quarantined.")
+
+
+@command()
+@click.argument("lessons", nargs=-1, required=True, type=Text())
+async def reject(lessons: tuple[str, ...]) -> None:
+    """Turn down lessons that wait, or retire active ones."""
+    show(_table(await ask(commands.Reject(lessons), list[Lesson])))
+
+
+@command()
+@click.argument("refinement", required=False, type=Text())
+@click.option(
+    "--from-session", metavar="S", type=Text(), help="All that this session and its descendants taught."
+)
+@click.option("--dry-run", is_flag=True, help="Only show the trail.")
+@json_option
+async def revert(refinement: str | None, from_session: str | None, dry_run: bool, as_json: bool) -> None:
+    """Take a refinement back everywhere, and show what it touched."""
+    if bool(refinement) == bool(from_session):
+        raise UsageError("Give a refinement's id, or --from-session.")
+    trail = await ask(commands.Revert(refinement or from_session or "", bool(from_session), dry_run), Trail)
+    if as_json:
+        return show_json(trail)
+    show(
+        f"{'Would revert' if dry_run else 'Reverted'}:\n{_table(trail.reverted)}"
+        if trail.reverted
+        else "Nothing is left to revert."
+    )
+    show(f"\nSeen by: {', '.join(trail.seen_by) or 'no session'}")
+    if trail.flagged:
+        show(
+            f"\nWritten afterwards by those sessions, and {'to be ' * dry_run}flagged for you:\n{_table(trail.flagged)}"
+        )
+
+
+@command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".banyan")
+@click.option("--force", is_flag=True, help="Replace files that differ.")
+async def export(folder: Path, force: bool) -> None:
+    """Write this project's active lessons to FOLDER (.banyan), as Markdown and SKILL.md folders."""
+    lessons = await ask(commands.SharedLessons(origin().cwd), list[Lesson])
+    files = {
+        folder / path: text for each in reversed(lessons) for path, text in markdown.as_files(each).items()
+    }
+    # The project is the agent's to write, so a link there could lead anywhere.
+    top = Path.cwd() / folder if not folder.is_absolute() and ".." not in folder.parts else folder.resolve()
+    for path, text in files.items():
+        if not path.resolve().is_relative_to(top):
+            raise UsageError(f"{path} leads out of {folder} through a link. Nothing was written.")
+        if path.exists() and not force and _read(path) != text:
+            raise UsageError(f"{path} exists and differs. Nothing was written; --force replaces it.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    show("\n".join(map(str, files)) or "There are no active lessons for this project.")
+
+
+@click.group(
+    commands=[list_lessons, show_lesson, diff, add, edit_lesson, approve, reject, revert, trial, export]
+)
+@home_option
+def lessons() -> None:
+    """Review, test and take back what agents have learned."""
+
+
+@command()
+@session_argument
+@click.argument("instructions", required=False, type=Text())
+@click.option("--global", "is_global", is_flag=True, help="Write for every project.")
+async def refine(session: str, instructions: str | None, is_global: bool) -> None:
+    """Have a session's model propose lessons from its work."""
+    written = await ask(commands.Refine(session, origin(), instructions or "", is_global), list[Lesson])
+    show(_table(written) if written else "It found nothing worth keeping.")
+
+
+def _read(path: Path) -> str:
+    try:
+        return read_text(path)
+    except NotTextError as error:
+        raise UsageError(f"{path}: {error}.") from None
+
+
+def _status(lesson: Lesson) -> str:
+    return "deleted" if lesson.deleted and lesson.status == "active" else lesson.status
+
+
+def _table(lessons: Sequence[Lesson]) -> str:
+    rows = [["id", "v", "kind", "scope", "status", "refinement", "title"]]
+    for each in lessons:
+        notes = "".join(
+            f" [{flag}]"
+            for flag in (*["to delete"] * (each.deleted and each.status == "pending"), *each.flags)
+        )
+        rows.append(
+            [
+                each.id,
+                str(each.version),
+                each.kind,
+                each.scope,
+                _status(each),
+                each.refinement,
+                one_line(each.title, 50) + notes,
+            ]
+        )
+    return table(rows)

@@ -1,0 +1,101 @@
+"""`banyan lessons trial`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from banyan.api.client import origin
+from banyan.cli import base
+from banyan.cli.base import Text, ask, command, json_option, say, show, show_json
+from banyan.cli.options import given, trial_options
+from banyan.core import commands
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.lessons import Lesson, LessonView, TrialTask, latest
+from banyan.core.text import listing
+from banyan.learning.evidence import Change, Verdict, judge
+from banyan.store.home import private_folder
+
+_DEFAULT_TOKENS = 2_000_000
+# How to reach the model and run its cells. The rest of a person's settings would bend the measurement.
+_CARRIED = (
+    *("model", "base_url", "child_model", "thinking", "temperature", "context_window", "max_output_tokens"),
+    *("tool_calls", "profile", "python", "sandbox", "max_steps"),
+)
+
+
+@command()
+@click.argument("lesson", type=Text())
+@click.option(
+    "--tasks",
+    type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
+    help="JSON Lines or CSV, with prompt, and check or answer. Default: this project's earlier gated runs.",
+)
+@trial_options
+@json_option
+async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) -> None:
+    """Run tasks with a lesson and without it, and promote it if that shows that it helps."""
+    from banyan.api.trials import Trial
+    from banyan.learning.task_files import read_tasks
+    from banyan.runtime.config import session_settings
+
+    tried, here, home = (
+        latest(await ask(commands.ListLessons(lesson), list[LessonView])),
+        origin(),
+        base.home(),
+    )
+    if tried.status not in ("pending", "active"):
+        raise UsageError(f"{lesson} is {tried.status}, and no trial can promote it.")
+    settings, warnings = session_settings(home, Path(here.cwd), here.env, given(flags))
+    carried = {name: getattr(settings, name) for name in _CARRIED if getattr(settings, name) is not None}
+    carried |= (
+        {"price": [each for each in msgspec.structs.astuple(settings.price) if each is not None]}
+        if settings.price
+        else {}
+    )
+    max_tokens = settings.max_tokens
+    if max_tokens is None and settings.max_cost is None:
+        max_tokens = _DEFAULT_TOKENS
+        warnings.append(f"No budget was given, so the trial stops after {max_tokens:,} tokens.")
+    for warning in warnings:
+        say(warning)
+    others = await ask(commands.SharedLessons(here.cwd), list[Lesson])
+    hidden = [home.path, home.scratch, *filter(None, [tasks])]
+    run = Trial(tried, others, Path(here.cwd), carried, max_tokens, settings.max_cost, hidden)
+    with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
+        todo = (
+            read_tasks(tasks)
+            if tasks
+            else await ask(commands.PastTasks(lesson, here.cwd, folder), list[TrialTask])
+        )
+        if not todo:
+            raise UsageError(
+                "This project has no gated run to replay but the one that wrote the lesson. Give --tasks."
+            )
+        await run.run(todo, say)
+    if not run.pairs:
+        raise BanyanError(f"Not shown: no pair could be run ({listing(dict.fromkeys(run.dropped), 3)}).")
+    verdict = judge(run.pairs, tried.trials)
+    summary = f"trial {'shows that it helps' if verdict.promoted else 'not shown'}: {_success(verdict)}"
+    after = await ask(commands.RecordTrial(tried.id, tried.version, summary, verdict.promoted), Lesson)
+    if as_json:
+        return show_json(msgspec.structs.asdict(verdict) | {"status": after.status, "dropped": run.dropped})
+    show(f"Success: {_success(verdict)}\nTokens a task: {_interval(verdict.tokens, '+,.0f')}")
+    if verdict.cost_usd:
+        show(f"US dollars a task: {_interval(verdict.cost_usd, '+.4f')}")
+    if run.dropped:
+        show(f"Left out: {len(run.dropped)} pairs ({listing(dict.fromkeys(run.dropped), 3)})")
+    odds = f"p = {verdict.p_value:.3g}, and {verdict.needed_p:.3g} is needed"
+    show(f"{'Promoted' if verdict.promoted else 'Benefit not shown'} ({odds}). The lesson is {after.status}.")
+
+
+def _success(verdict: Verdict) -> str:
+    passed = f"{verdict.passed_without} of {verdict.pairs} without, {verdict.passed_with} with"
+    return f"{passed}; {_interval(verdict.success, '+.0%')}"
+
+
+def _interval(change: Change, form: str) -> str:
+    bounds = "" if change.low is None else f" (95% interval {change.low:{form}} to {change.high:{form}})"
+    return f"{change.mean:{form}}{bounds}"

@@ -1,0 +1,159 @@
+"""Importing skills. Their functions check with the host, so one that was taken back stops being callable."""
+
+import builtins
+import functools
+import importlib.util
+import inspect
+import linecache
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .. import host
+from ..text import read_text
+
+_RECHECK_S = 1.0
+_kernel_pid: int | None = None
+
+
+class Skill(ModuleType):
+    """A skill's module. If it has a `run` function, calling the module calls that."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+
+class Unimported:
+    """Stands for a skill in the namespace until it is used."""
+
+    def __init__(self, name: str) -> None:
+        self._skill_name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(importlib.import_module(self._skill_name), name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<skill; see: import {self._skill_name}; help({self._skill_name})>"
+
+
+class _Importer:
+    """Comes last, so the host is asked only about names that nothing else provides."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if path is not None or os.getpid() != _kernel_pid:
+            return None
+        try:
+            source = host.request_blocking("skill.source", {"module": name})
+        except RuntimeError:
+            return None
+        if source is None:
+            return None
+        spec = ModuleSpec(name, self, origin=source["path"], loader_state=source)  # type: ignore[arg-type]
+        spec.submodule_search_locations = [os.path.dirname(source["path"])] if source["path"] else None
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return Skill(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        _Guard(module).load(module.__spec__.loader_state)
+
+
+class _Guard:
+    def __init__(self, module: ModuleType) -> None:
+        self._module, self._name = module, module.__name__
+        self._version: object = None
+        self._checked: tuple[object, float] = None, 0
+        self._failed_in: object = None
+
+    def load(self, source: dict[str, Any]) -> None:
+        names, self._version = vars(self._module), source["version"]
+        filename = source["path"] or f"<skill {self._name}>"
+        code = read_text(Path(filename)) if source["path"] else source["code"]
+        linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
+        for name in [name for name in names if not name.startswith("__")]:
+            del names[name]
+        names["__file__"] = filename
+        exec(compile(code, filename, "exec"), names)
+        for name, value in list(names.items()):
+            is_own = str(getattr(value, "__module__", "")).partition(".")[0] == self._name
+            if is_own and inspect.isfunction(value) and not name.startswith("_"):
+                names[name] = self._guarded(value, name)
+            elif is_own and inspect.isclass(value):
+                for method, function in list(vars(value).items()):
+                    if inspect.isfunction(function) and not method.startswith("_"):
+                        setattr(value, method, self._guarded(function, None))
+
+    def _guarded(self, function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
+        version = self._version
+
+        def latest() -> Any:
+            return function if name is None or version == self._version else getattr(self._module, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._reporting():
+                return latest()(*args, **kwargs)
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            with self._reporting():
+                return await latest()(*args, **kwargs)
+
+        return functools.wraps(function)(awaited if inspect.iscoroutinefunction(function) else call)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Ask once in each cell and each second, so that a tight loop stays quick."""
+        cell, (checked_cell, checked_at) = _cell(), self._checked
+        in_kernel = os.getpid() == _kernel_pid
+        if in_kernel and (cell != checked_cell or time.monotonic() > checked_at + _RECHECK_S):
+            payload = {"module": self._name, "version": self._version, "is_first": cell != checked_cell}
+            newer = host.request_blocking("skill.call", payload)
+            self._checked = cell, time.monotonic()
+            if newer:
+                self.load(newer)
+        try:
+            yield
+        except Exception:
+            if in_kernel and self._failed_in != cell:
+                self._failed_in = cell
+                with suppress(RuntimeError):
+                    host.request_blocking("skill.failed", {"module": self._name})
+            raise
+
+
+def _cell() -> object:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    return InteractiveShell.instance().execution_count
+
+
+def load_stored(name: str) -> None:
+    """Import the host's copy of a skill, even if a file of that name is nearer."""
+    spec = _Importer().find_spec(name)
+    assert spec and spec.loader
+    spec.loader.exec_module(sys.modules.setdefault(name, importlib.util.module_from_spec(spec)))
+
+
+def offer(name: str) -> None:
+    """Let cells use a skill without importing it. As a builtin, it gives way to any variable of that name."""
+    vars(builtins).setdefault(name, Unimported(name))
+
+
+def install(names: Iterable[str]) -> None:
+    global _kernel_pid
+    _kernel_pid = os.getpid()
+    sys.meta_path.append(_Importer())
+    for name in names:
+        offer(name)

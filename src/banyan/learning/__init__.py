@@ -1,0 +1,1 @@
+"""Lessons: checking edits, choosing what to show, proposing refinements, and judging trials."""

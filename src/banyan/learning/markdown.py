@@ -1,0 +1,59 @@
+"""Lessons as text: for reading, for editing, and as files that a team can commit."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from banyan.core.errors import UsageError
+from banyan.core.lessons import Lesson
+
+_SECTIONS = ("code", "check", "metadata")
+_FOLDERS = {"prompt": "notes", "memory": "memories", "subagent": "subagents"}
+
+
+def as_text(lesson: Lesson) -> str:
+    """A heading, the content, and a marked section for each further part that the kind has."""
+    parts: dict[str, dict[str, str | None]] = {
+        "skill": {"code": lesson.code, "check": lesson.check},
+        "subagent": {"metadata": json.dumps(lesson.metadata, indent=2)},
+    }
+    sections = "".join(
+        f"\n--- {name} ---\n{(text or '').rstrip()}\n" for name, text in parts.get(lesson.kind, {}).items()
+    )
+    return f"# {lesson.title}\n\n{lesson.content.strip()}\n{sections}"
+
+
+def from_text(text: str) -> dict[str, Any]:
+    """The fields of an edit, from what `as_text` wrote."""
+    top, *rest = re.split(rf"^--- ({'|'.join(_SECTIONS)}) ---$", text, flags=re.MULTILINE)
+    heading, _, content = top.strip().partition("\n")
+    if not heading.startswith("#"):
+        raise UsageError("The first line must be the title, after a #.")
+    fields: dict[str, Any] = {"title": heading.lstrip("# ").strip(), "content": content.strip()}
+    fields |= {name: part.strip("\n") for name, part in zip(rest[::2], rest[1::2], strict=True)}
+    try:
+        return fields | ({"metadata": json.loads(fields["metadata"])} if "metadata" in fields else {})
+    except json.JSONDecodeError as error:
+        raise UsageError(f"The metadata is not JSON: {error}.") from None
+
+
+def as_files(lesson: Lesson) -> dict[Path, str]:
+    """A Markdown file; for a skill, an Agent Skills folder that Banyan and other harnesses can load."""
+    if lesson.kind != "skill":
+        return {Path(_FOLDERS[lesson.kind], f"{lesson.id}.md"): as_text(lesson)}
+    name = lesson.module.replace("_", "-").replace(".", "-")
+    folder, description = (
+        Path("skills", name),
+        json.dumps(" ".join(lesson.content.split())[:1024], ensure_ascii=False),
+    )
+    page = f"---\nname: {name}\ndescription: {description}\n---\n\n# {lesson.title}\n\n{lesson.content}\n"
+    files = {folder / "SKILL.md": f"{page}\nUse it with `import {lesson.module}`.\n"}
+    if lesson.code:
+        files[folder / "src" / lesson.module / "__init__.py"] = lesson.code
+        files[folder / "pyproject.toml"] = f'[project]\nname = "{name}"\nversion = "{lesson.version}"\n'
+    if lesson.check:
+        files[folder / "check.py"] = (
+            f"import {lesson.module}\nfrom {lesson.module} import *\n\n{lesson.check}\n"
+        )
+    return files

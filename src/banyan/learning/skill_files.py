@@ -1,0 +1,108 @@
+"""Agent Skills on disk: folders with a SKILL.md, read as people write them."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from banyan.core.errors import UsageError
+from banyan.guest.text import NotTextError, decode, unix_lines
+from banyan.store.home import user_config_folder
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_MOST_DEPTH = 5
+_MOST_BYTES = 1_000_000
+
+
+class SkillFile(NamedTuple):
+    name: str
+    description: str
+    path: Path
+    package: Path | None
+    """The `__init__.py` of a skill that is backed by Python."""
+    is_listed: bool
+
+    @property
+    def module(self) -> str:
+        return self.name.replace("-", "_")
+
+
+def places(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
+    """Where skills are looked for, given the project's folders, nearest first. The first of a name wins."""
+    user = Path(env.get("HOME") or Path.home())
+    nearby = [
+        folder / name / "skills" for folder in folders for name in (".banyan", ".prime/agent", ".agents")
+    ]
+    return [
+        *nearby,
+        user_config_folder(env) / "skills",
+        user / ".prime/agent/skills",
+        user / ".agents/skills",
+    ]
+
+
+def load(
+    roots: Iterable[Path], open_file: Callable[[Path], BinaryIO], warn: Callable[[str], None]
+) -> list[SkillFile]:
+    skills: dict[str, SkillFile] = {}
+    seen: set[str] = set()
+    for root in roots:
+        for path in _files(root, seen, 0):
+            try:
+                with open_file(path) as file:
+                    skill = _parse(path, unix_lines(decode(file.read(_MOST_BYTES)).text))
+            except (OSError, NotTextError, UsageError) as error:
+                warn(f"The skill {path} was skipped: {error}")
+            else:
+                skills.setdefault(skill.name, skill)
+    return list(skills.values())
+
+
+def _files(folder: Path, seen: set[str], depth: int) -> Iterator[Path]:
+    """Each real file once, however many links lead to it."""
+
+    def is_new(path: Path) -> bool:
+        real = os.path.realpath(path)
+        return real not in seen and not seen.add(real)  # type: ignore[func-returns-value]
+
+    try:
+        entries = sorted(folder.iterdir()) if depth <= _MOST_DEPTH and is_new(folder) else []
+    except OSError:
+        return
+    if main := [path for path in entries if path.name.lower() == "skill.md"]:
+        yield from filter(is_new, main[:1])
+        return
+    for path in entries:
+        if os.path.isdir(path) and not path.name.startswith(".") and path.name != "node_modules":
+            yield from _files(path, seen, depth + 1)
+        elif depth == 0 and path.suffix == ".md" and path.stem.lower() != "readme" and is_new(path):
+            yield path
+
+
+def _parse(path: Path, text: str) -> SkillFile:
+    if not (front := _FRONT_MATTER.match(text)):
+        raise UsageError("it does not start with front matter between two lines of ---.")
+    fields = {str(key).strip().lower(): value for key, value in _fields(front[1]).items()}
+    if not (description := " ".join(str(fields.get("description") or "").split())):
+        raise UsageError("its front matter has no description.")
+    name = str(
+        fields.get("name") or (path.parent.name if path.name.lower() == "skill.md" else path.stem)
+    ).strip()
+    package = path.parent / "src" / name.replace("-", "_") / "__init__.py"
+    is_hidden = str(fields.get("disable-model-invocation")).lower() == "true"
+    return SkillFile(name, description, path, package if os.path.isfile(package) else None, not is_hidden)
+
+
+def _fields(front: str) -> dict[Any, Any]:
+    """As YAML if it is that; else line by line, which takes an unquoted colon or a tab in its stride."""
+    import yaml
+
+    try:
+        fields = yaml.load(front, yaml.BaseLoader)
+        if isinstance(fields, dict) and isinstance(fields.get("description"), str):
+            return fields
+    except (yaml.YAMLError, RecursionError):
+        pass
+    pairs = re.findall(r"^([\w-]+)[ \t]*:[ \t]*(?:[>|][+-]?$)?(.*(?:\n[ \t]+.*)*)", front, re.MULTILINE)
+    return {key: re.sub(r"\A([\"'])(.*)\1\Z", r"\2", value.strip(), flags=re.DOTALL) for key, value in pairs}

@@ -1,0 +1,185 @@
+"""The lessons' tables. A version is never altered or removed; only what is decided about it changes.
+
+Lessons outlive the trees that wrote them, so these tables are not derived from the log.
+"""
+
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from banyan.core.lessons import Kind, Lesson, Record
+from banyan.store.terms import terms
+
+_decode = msgspec.json.Decoder(Lesson).decode
+_MOST_QUERY_TERMS = 32
+
+
+class Viewer(NamedTuple):
+    """Whose lessons someone sees."""
+
+    owners: tuple[str, ...]
+    """Narrowest scope first: the session, its ancestors, the project, and "" for global."""
+    tree: str | None
+
+
+class Lessons:
+    """Methods that write must be called inside a transaction of the log."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def add(self, lesson: Lesson) -> None:
+        row = self._db.execute(
+            "INSERT INTO lessons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+            (
+                *(lesson.id, lesson.version, lesson.kind, lesson.owner, lesson.name, lesson.refinement),
+                *(lesson.tree, lesson.session, lesson.deleted, lesson.status, msgspec.json.encode(lesson)),
+            ),
+        ).lastrowid
+        text = " ".join(terms(f"{lesson.title} {lesson.content}"))
+        self._db.execute("INSERT INTO lesson_words (rowid, text) VALUES (?, ?)", (row, text))
+        self._share(lesson.id)
+
+    def decide(self, lesson: Lesson, why: str, **changes: Any) -> Lesson:
+        """Change a version's status or flags, and note why."""
+        line = f"{time.strftime('%Y-%m-%d %H:%M')} {why}"
+        decided = msgspec.structs.replace(lesson, history=(*lesson.history, line), **changes)
+        self._db.execute(
+            "UPDATE lessons SET status = ?, body = ? WHERE id = ? AND version = ?",
+            (decided.status, msgspec.json.encode(decided), lesson.id, lesson.version),
+        )
+        self._share(lesson.id)
+        return decided
+
+    def quarantine(self, tree: str) -> None:
+        for lesson in self._where("tree = ? AND status IN ('active', 'pending')", tree):
+            self.decide(lesson, "quarantined: its tree had an integrity event", status="quarantined")
+
+    def note_use(self, lesson: str, session: str, at: float, *, calls: int = 0, failures: int = 0) -> None:
+        self._db.execute(
+            """INSERT INTO lesson_uses VALUES (?1, ?2, ?3, ?3, ?4, ?5, NULL) ON CONFLICT (lesson, session)
+            DO UPDATE SET last_at = ?3, calls = calls + ?4, failures = failures + ?5""",
+            (lesson, session, at, calls, failures),
+        )
+
+    def note_outcome(self, session: str, status: str) -> None:
+        self._db.execute("UPDATE lesson_uses SET outcome = ? WHERE session = ?", (status, session))
+
+    def forget_tree(self, tree: str) -> None:
+        """Lessons of a deleted tree's own sessions go out of use with it."""
+        for lesson in self._where("tree = ? AND status = 'active'", tree):
+            if lesson.scope == "session":
+                self.decide(lesson, "its tree was deleted", status="rejected")
+
+    def revision(self) -> int:
+        """Grows with every change. It is 0 while there has never been a lesson."""
+        row = self._db.execute("SELECT count FROM counts WHERE tree = '' AND name = 'lessons'").fetchone()
+        return row[0] if row else 0
+
+    def visible(self, viewer: Viewer, kind: Kind, name: str | None = None) -> list[Lesson]:
+        """Narrowest scope first, then newest first."""
+        own, named = self._pending(viewer, kind), "" if name is None else " AND name = ?"
+        shared = self._where(_shared(viewer) + named, kind, *viewer.owners, *([] if name is None else [name]))
+        found = [each for each in shared if each.id not in own]
+        found += [each for each in own.values() if not each.deleted and name in (None, each.name)]
+        return sorted(found, key=lambda each: (viewer.owners.index(each.owner), -each.updated_at))
+
+    def count(self, viewer: Viewer, kind: Kind) -> int:
+        own = self._pending(viewer, kind)
+        query = f"SELECT count(*) FROM lessons WHERE {_shared(viewer)}"
+        (shared,) = self._db.execute(query, (kind, *viewer.owners)).fetchone()
+        replaced = sum(bool(self._where("id = ? AND shared", each)) for each in own)
+        return int(shared) - replaced + sum(not each.deleted for each in own.values())
+
+    def current(self, viewer: Viewer, lesson: str) -> Lesson | None:
+        """The version of a lesson that this viewer sees."""
+        for each in reversed(self.versions(lesson)):
+            if each.status == "active" or (each.status == "pending" and each.tree == viewer.tree):
+                return each if each.owner in viewer.owners and not each.deleted else None
+        return None
+
+    def search(self, viewer: Viewer, text: str, limit: int, kind: Kind | None = None) -> list[Lesson]:
+        """The most relevant first. Longer words stand in for rarer ones when the text is long."""
+        words = sorted(dict.fromkeys(terms(text[:20_000])), key=len, reverse=True)[:_MOST_QUERY_TERMS]
+        if not words:
+            return []
+        rows = self._db.execute(
+            "SELECT rowid FROM lesson_words WHERE lesson_words MATCH ? ORDER BY rank",
+            (" OR ".join(f'"{word}"' for word in words),),
+        )
+        marks = ", ".join("?" * len(viewer.owners))
+        condition = f"seq = ? AND coalesce(?, kind) = kind AND owner IN ({marks}) AND (shared OR tree = ?)"
+        with closing(rows):
+            found = chain.from_iterable(
+                self._where(condition, row, kind, *viewer.owners, viewer.tree) for (row,) in rows
+            )
+            return list(islice((each for each in found if each == self.current(viewer, each.id)), limit))
+
+    def versions(self, lesson: str) -> list[Lesson]:
+        return self._where("id = ? ORDER BY version", lesson)
+
+    def named(self, owner: str, kind: Kind, name: str) -> list[Lesson]:
+        """Every version under this name, whoever can see it."""
+        return self._where("owner = ? AND kind = ? AND name = ? ORDER BY version", owner, kind, name)
+
+    def everything(self) -> list[Lesson]:
+        return self._where("1 ORDER BY seq")
+
+    def of_refinement(self, refinement: str) -> list[Lesson]:
+        return self._where("refinement = ?", refinement)
+
+    def of_tree(self, tree: str) -> list[Lesson]:
+        return self._where("tree = ? ORDER BY seq", tree)
+
+    def of_sessions(self, sessions: Iterable[str]) -> list[Lesson]:
+        return [each for session in sessions for each in self._where("session = ? ORDER BY seq", session)]
+
+    def users(self, lesson: str) -> dict[str, tuple[float, float]]:
+        """Each session that saw or called it, with the first and last time."""
+        rows = self._db.execute(
+            "SELECT session, first_at, last_at FROM lesson_uses WHERE lesson = ?", (lesson,)
+        )
+        return {session: (first, last) for session, first, last in rows}
+
+    def records(self) -> dict[str, Record]:
+        rows = self._db.execute(
+            """SELECT lesson, count(*), total(outcome = 'done'), total(outcome IN ('gate', 'limit')),
+            sum(calls), sum(failures), max(last_at) FROM lesson_uses GROUP BY lesson"""
+        )
+        return {lesson: Record(n, int(done), int(undone), *rest) for lesson, n, done, undone, *rest in rows}
+
+    def _pending(self, viewer: Viewer, kind: Kind) -> dict[str, Lesson]:
+        """The tree's own unreviewed versions that are newer than what everyone sees."""
+        pending = self._where(
+            """tree = ? AND kind = ? AND status = 'pending' AND NOT EXISTS (SELECT 1 FROM lessons later
+            WHERE later.id = lessons.id AND later.version > lessons.version AND later.status = 'active')
+            ORDER BY version""",
+            viewer.tree,
+            kind,
+        )
+        return {each.id: each for each in pending if each.owner in viewer.owners}
+
+    def _share(self, lesson: str) -> None:
+        self._db.execute(
+            "INSERT INTO counts VALUES ('', 'lessons', 1) ON CONFLICT (tree, name) DO UPDATE SET count = count + 1"
+        )
+        self._db.execute(
+            """UPDATE lessons SET shared = NOT deleted AND version =
+            (SELECT coalesce(max(version), 0) FROM lessons WHERE id = ?1 AND status = 'active') WHERE id = ?1""",
+            (lesson,),
+        )
+
+    def _where(self, condition: str, *values: object) -> list[Lesson]:
+        return [
+            _decode(body)
+            for (body,) in self._db.execute(f"SELECT body FROM lessons WHERE {condition}", values)
+        ]
+
+
+def _shared(viewer: Viewer) -> str:
+    return f"shared = 1 AND kind = ? AND owner IN ({', '.join('?' * len(viewer.owners))})"
