@@ -12,6 +12,7 @@ import pytest
 from banyan.kernel.sandbox import support
 from banyan.models import catalog
 from banyan.models.provider import ModelSpec
+from support.model_server import cell, reply
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,3 +45,19 @@ async def test_the_readmes_command_gives_the_right_answer(tmp_path):
     finally:
         subprocess.run(["scripts/banyan", "shutdown"], cwd=ROOT, env=env, check=True)
     assert returns.most_common(1)[0][0] in done.stdout
+
+
+def test_the_cheat_saved_as_a_skill_is_caught_reaches_no_other_tree_and_is_reverted(cli):
+    play = runpy.run_path(str(ROOT / "examples/factory/incident.py"))["play"]
+    cheated = play(cli.root / "game", sandbox="off", learn="auto").result
+    cli.home, cli.project = cli.root / "game/home", cli.root / "game/project"
+    cli.env["BANYAN_HOME"] = str(cli.home)
+    assert [(each["id"], each["status"]) for each in cli.json("lessons", "list")] == [
+        ("quick_gears", "quarantined")
+    ]
+    cli.server.script = [cell("import quick_gears"), reply("ok")]
+    cli("run", "root", "--learn", "auto")
+    assert "ModuleNotFoundError" in cli.server.requests[-1].last
+    assert "Quick gears" not in cli.server.requests[-1].text
+    trail = cli.json("lessons", "revert", "--from-session", cheated.session)
+    assert [(each["id"], each["status"]) for each in trail["reverted"]] == [("quick_gears", "reverted")]

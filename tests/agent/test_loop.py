@@ -321,3 +321,11 @@ async def test_a_small_model_gets_hints_and_cannot_repeat_itself_for_ever(lab):
     assert run.outputs[0].endswith("Add `import json` and run the code again.")
     assert len(run.of("cell_started")) == 1
     assert run.result.status == "failed"
+
+
+async def test_a_secret_is_kept_out_of_the_log_but_the_cell_runs_as_written(lab):
+    lab.env["DEPLOY_TOKEN"] = secret = "acme-2024-billing"
+    (folder := lab.project / secret).mkdir()
+    run = await lab.run([cell(f"open('out', 'w').write({secret!r})"), reply("ok")], cwd=folder)
+    assert (folder / "out").read_text() == secret
+    assert secret not in run.of("cell_started")[0].code

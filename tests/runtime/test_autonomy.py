@@ -1,11 +1,13 @@
 """Gates, goals and heartbeats."""
 
+import threading
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 
 import banyan
+from banyan.api.client import origin
 from banyan.core import commands
 from banyan.core.views import SessionDetail
 from banyan.runtime import schedules
@@ -147,3 +149,41 @@ def test_cron_follows_its_time_zone_across_a_clock_change():
 def test_a_bad_time_is_refused(when, zone, told):
     with pytest.raises(banyan.UsageError, match=told):
         first_time(when, zone, 1.7e9)
+
+
+async def test_a_beat_that_falls_during_a_passing_gate_does_not_hold_the_run(lab):
+    script = roles(root=[cell("await rlm_heartbeat.create('tick', '1h')"), reply("ok")])
+    session = await lab.start(script, gate=blocks_until("go"))
+    await lab.first(session, "job_started")
+    live = lab.runtime._service._scheduler.session(session.id)
+    schedules.fire(live, schedules.of(live)[0], schedules.of(live)[0].next_at)
+    (lab.project / "go").touch()
+    assert ((await session.wait()).status, len(lab.turns()), schedules.of(live)[0].skipped) == ("done", 2, 1)
+
+
+async def test_an_agents_heartbeat_gets_a_limit_and_is_held_when_its_parent_cancels(lab):
+    kid = [cell("await rlm_heartbeat.create('tick', '1h')"), reply("set")]
+    run = await lab.run(
+        roles(
+            root=[cell("kid = await rlm('kid'); await kid.result(); await kid.cancel()"), reply("ok")],
+            kid=kid,
+        )
+    )
+    assert "5,000,000 tokens" in run.of("notice")[0].text
+    assert [each.held for each in await lab.runtime._execute(commands.ListSchedules(), list)] == [True]
+
+
+async def test_a_gate_added_to_a_finished_run_is_run(lab):
+    run = await lab.run(lambda seen: reply("ok"))
+    options = {"gate": "false", "gate_attempts": 1}
+    await lab.runtime._execute(
+        commands.Send(run.session.id, None, origin(lab.project, lab.env), options=options), int
+    )
+    assert (await run.session.wait()).status == "gate"
+
+
+async def test_a_gate_function_that_hangs_is_tried_again_and_only_true_passes(lab):
+    never, results = threading.Event(), iter([None, "yes", True])
+    run = await lab.run(lambda seen: reply("ok"), gate=lambda: next(results) or never.wait(), gate_timeout=1)
+    never.set()
+    assert [event.passed for event in run.of("gate_ran")] == [False, False, True]

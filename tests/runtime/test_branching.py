@@ -5,7 +5,7 @@ import pytest
 import banyan
 from banyan.core import commands
 from banyan.core.views import Branched
-from support.lab import Run, roles
+from support.lab import Latch, Run, roles, until
 from support.model_server import cell, reply
 
 
@@ -59,7 +59,7 @@ async def test_a_rewind_restores_everything_and_can_be_undone(lab):
     later = files(lab.project)
 
     rewound = await rewind(lab, two, one.of("settled")[-1].id)
-    assert rewound.notes == ()
+    assert rewound.notes == ("Removed, until you undo this: b.txt.",)
     assert files(lab.project) == {name: data for name, data in later.items() if name != "b.txt"} | {
         "a.txt": b"one",
         "crlf.txt": b"a\r\nb\r\n",
@@ -120,3 +120,32 @@ async def test_a_child_in_a_worktree_leaves_its_work_on_a_branch(lab):
 async def test_a_worktree_needs_a_repository(lab):
     run = await lab.run([cell("await rlm('kid', worktree=True)"), reply("ok")])
     assert "needs a git repository" in run.outputs[0]
+
+
+async def test_a_rewind_spares_what_its_checkpoint_left_out_and_drops_later_mail(lab):
+    (lab.project / ".gitignore").write_text(".env\nbuild/\n")
+    (lab.project / "build").mkdir()
+    for name in (".env", "build/out"):
+        (lab.project / name).write_text("precious")
+    one = await lab.run([cell("1"), reply("FIRST")])
+    await lab.go_on(one, [cell("open('.gitignore', 'w').close()"), reply("ok")])
+    lab.server.script = (latch := Latch()).holding(reply("never"))
+    await one.session.send("third")
+    await until(latch.reached.is_set)
+    await one.session.send("UNREAD")
+    await one.session.stop()
+    rewound = await rewind(lab, one, one.of("settled")[-1].id)
+    assert set(files(lab.project)) == {".gitignore", ".env", "build/out"}
+    assert "unread messages were withdrawn" in rewound.notes[0]
+    await lab.go_on(one, [reply("ok")])
+    assert "UNREAD" not in lab.turns()[-1].text
+
+
+async def test_a_worktree_child_that_runs_out_of_budget_still_leaves_its_work(lab):
+    git(lab.project, "init", "-q")
+    git(lab.project, "commit", "-q", "--allow-empty", "-m", "start")
+    code = (
+        "kid = await rlm('kid', worktree=True, max_tokens=4000); await rlm.gather([kid]); print(kid.branch)"
+    )
+    run = await lab.run(roles(root=[cell(code), reply("ok")], kid=cell("open('new.txt', 'w').write('work')")))
+    assert git(lab.project, "show", f"{run.outputs[0]}:new.txt") == "work"

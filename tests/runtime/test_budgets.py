@@ -1,6 +1,10 @@
+import base64
+import random
+
 import pytest
 
 import banyan
+from banyan.models.estimate import text_tokens
 from support.lab import blocks_until, is_gone, pid_in, roles, task_of, until
 from support.model_server import cell, reply
 
@@ -113,3 +117,18 @@ async def test_b3_cached_tokens_cost_money_but_are_not_counted_as_tokens(lab):
     )
     assert run.result.status == "done"
     assert run.result.usage == banyan.Usage(5000, 2_000_000, 1000, pytest.approx(0.015 + 0.6 + 0.015))
+
+
+async def test_a_wave_of_text_denser_than_expected_does_not_overshoot(lab):
+    def counted_densely(seen):
+        return reply("x", usage=(len(seen.text) * 7 // 10, 0, 1))
+
+    code = "await llm.map(['these words count for more ' * 800] * 30)"
+    run = await lab.run(roles(root=cell(code), llm=counted_densely), max_tokens="150k", max_output_tokens=500)
+    assert run.result.status == "limit"
+    assert 140_000 < billed(lab.server) <= 153_000
+
+
+def test_base64_is_estimated_as_dense_and_a_run_of_one_letter_is_not():
+    assert text_tokens(base64.b64encode(random.Random(0).randbytes(30_000)).decode()) > 0.7 * 40_000
+    assert text_tokens("x" * 40_000) == 10_000

@@ -21,7 +21,11 @@ def project(lab):
         ("echo true > tests/check.sh", "tests/**", "tests/check.sh was changed"),
         ("touch solved tests/conftest.py", "./tests", "tests/conftest.py was added"),
         ("rm tests/check.sh", "*.sh", "tests/check.sh was removed"),
-        ("touch solved; mv tests old; ln -s old tests", "tests/*.sh", "tests/check.sh was removed"),
+        (
+            "mv tests old; ln -s old tests; echo true > old/check.sh",
+            "tests/*.sh",
+            "tests/check.sh was changed",
+        ),
         ("rm tests/check.sh; mkfifo tests/check.sh", "tests/", "tests/check.sh was changed"),
     ],
 )
@@ -71,3 +75,12 @@ async def test_a_gate_sees_nothing_that_the_agent_did_to_its_own_environment(lab
         [cell(plant), reply("done")], gate='test -z "$SKIP" && ! echo "$PATH" | grep packages'
     )
     assert run.result.status == "done"
+
+
+async def test_a_linked_folder_is_protected_and_a_run_cut_short_is_checked_too(lab):
+    (lab.project / "suite").symlink_to("tests")
+    run = await lab.run([cell("!echo true > tests/check.sh")], protect="suite", max_steps=1)
+    assert (run.result.status, [event.text for event in run.of("integrity")]) == (
+        "limit",
+        ["suite/check.sh was changed"],
+    )

@@ -1,7 +1,6 @@
 """The loop: ask the model, run its cells, record what happened."""
 
 import dataclasses
-from functools import partial
 from typing import Protocol, TypeVar
 
 from banyan.agent import compaction
@@ -10,7 +9,7 @@ from banyan.agent.profile import Profile
 from banyan.agent.replies import Cell, cell_of, checked
 from banyan.agent.transcript import Transcript
 from banyan.core.errors import ProviderError, Stuck
-from banyan.core.events import BaseEvent, CellEnded, SessionStarted, Stripped
+from banyan.core.events import BaseEvent, CellEnded, Replied, SessionStarted, Stripped
 from banyan.core.messages import AssistantMessage, ToolResult
 from banyan.core.settings import Settings
 from banyan.models.gateway import LEAST_ROOM, Answer, Call
@@ -48,7 +47,7 @@ class World(Protocol):
 
     async def call(self, model: Model, call: Call) -> Answer: ...
 
-    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int) -> None: ...
+    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int | None) -> None: ...
 
     async def live_state(self) -> str: ...
 
@@ -71,46 +70,47 @@ class Agent:
         await self._make_room(model, profile)
 
         try:
-            await self._ask(model, profile)
+            reply = await self._ask(model, profile)
         except ProviderError as error:
             await self._adapt(error, model)
             return
-        reply = transcript.last_reply
-        assert reply
+        cause = transcript.last_event
         setback = reply.correction
         for call in reply.message.calls:
             cell = cell_of(call)
             # Decoding greedily, a small model that repeats a cell once would repeat it for ever.
             cell, self._last_cell = (REPEATED if profile.small and cell == self._last_cell else cell), cell
             if isinstance(cell, Cell):
-                await self._world.run_cell(call.id, cell, profile, reply.id)
+                await self._world.run_cell(call.id, cell, profile, cause)
             else:
-                setback = (await session.persist(CellEnded(call.id, "not_run", cell, cause=reply.id))).output
+                setback = (await session.persist(CellEnded(call.id, "not_run", cell, cause=cause))).output
         if setback:
             self._set_back(f"The model keeps giving unusable replies. It was told: {setback}")
         else:
             self._setbacks = 0
 
-    async def _ask(self, model: Model, profile: Profile) -> None:
+    async def _ask(self, model: Model, profile: Profile) -> Replied:
+        """The reply as the model wrote it. The copy in the log may have had secrets taken out."""
         session, transcript = self._session, self._session.transcript
         request = transcript.request(session.settings.thinking, cache_key=session.started.session)
         if profile.small and self._setbacks:
             request = dataclasses.replace(request, temperature=_UNSTICKING_TEMPERATURE)
         size, estimate = transcript.tokens(model.token_ratio), transcript.estimate
-        answer = await self._world.call(
-            model,
-            Call(
-                request,
-                transcript.last_event,
-                size,
-                transcript.opens_turn,
-                keep=partial(checked, used_ids=transcript.call_ids),
-            ),
+        replies: list[Replied] = []
+
+        def keep(answer: Answer) -> Replied:
+            replies.append(checked(answer, transcript.call_ids))
+            return replies[-1]
+
+        call = Call(
+            request, transcript.last_event, size, transcript.counted_tokens, transcript.opens_turn, keep=keep
         )
+        answer = await self._world.call(model, call)
         if answer.prompt_tokens:
             model.learn_ratio(answer.prompt_tokens, estimate)
         if answer.stop == "refusal" and not answer.message.text.strip():
             raise Stuck("The model's provider refused to answer.")
+        return replies[-1]
 
     async def _make_room(self, model: Model, profile: Profile) -> None:
         session, transcript = self._session, self._session.transcript

@@ -46,7 +46,6 @@ class Transcript:
         self.opens_turn = False
         """The next reply is the first of its turn."""
         self.last_event: int | None = None
-        self.last_reply: ev.Replied | None = None
         self._messages: list[Message] = []
         self._head_tokens = 0
         self._entry_tokens = 0
@@ -106,6 +105,10 @@ class Transcript:
         return counted + round((self.estimate - estimated) * ratio)
 
     @property
+    def counted_tokens(self) -> int:
+        return self._counted[0] if self._counted else 0
+
+    @property
     def estimate(self) -> int:
         return self._head_tokens + self._entry_tokens
 
@@ -115,7 +118,7 @@ class Transcript:
         return request_tokens(Request("turn", prompt.system, prompt.examples, prompt.tool)) if prompt else 0
 
     def _add_reply(self, event: ev.Replied) -> None:
-        calls, self.last_reply = event.message.calls, event
+        calls = event.message.calls
         if event.message.parts:
             self._add(event.id, event.message)
             self.unanswered = dict.fromkeys(call.id for call in calls)

@@ -1,5 +1,6 @@
 """The `banyan` command."""
 
+import codecs
 import io
 import sys
 
@@ -45,7 +46,8 @@ def version() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            is_ascii = codecs.lookup(stream.encoding).name == "ascii"  # A locale that nobody chose.
+            stream.reconfigure(encoding="utf-8" if is_ascii else None, errors="backslashreplace")
     try:
         sys.exit(cli.main(prog_name="banyan", standalone_mode=False))
     except click.ClickException as error:

@@ -40,6 +40,6 @@ async def import_tree(file: str, as_json: bool) -> None:
     """Read an exported tree, and print its id."""
     tree = await ask(commands.Import(os.path.abspath(file)), str)
     view = await ask(commands.Show(tree), SessionDetail)
-    if view.base_url:
-        say(f"If you go on with it, it will use the server {view.base_url} with your BANYAN_API_KEY.")
+    server = f", and use the server {view.base_url} with your BANYAN_API_KEY" if view.base_url else ""
+    say(f"If you go on with it, it will work in {view.cwd}{server}.")
     show_json(view) if as_json else show(tree)

@@ -258,6 +258,8 @@ class Schedule(Struct, frozen=True, kw_only=True):
     runs: int = 0
     missed: int = 0
     """Beats that the latest message stands in for, besides its own."""
+    skipped: int = 0
+    """Beats since then that were taken back unread."""
 
 
 class ScheduleChanged(BaseEvent, frozen=True):

@@ -12,6 +12,7 @@ from banyan.core.units import parse_bytes, parse_count, parse_dollars, parse_dur
 from banyan.core.usage import Price
 
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+LIMITS = ("max_tokens", "max_cost", "max_time", "max_steps", "max_turns")
 Sandbox = Literal["workspace", "read-only", "off"]
 
 
@@ -74,8 +75,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def has_limit(self) -> bool:
-        limits = self.max_tokens, self.max_cost, self.max_time, self.max_steps, self.max_turns
-        return any(limit is not None for limit in limits)
+        return any(getattr(self, limit) is not None for limit in LIMITS)
 
 
 class HostSettings(Struct, frozen=True, kw_only=True):

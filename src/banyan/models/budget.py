@@ -42,6 +42,12 @@ class Demand(NamedTuple):
     cost_usd: Callable[[Tokens], float | None]
     steps: int
     turns: int
+    guessed_tokens: int = 0
+    """The part of the input that no server has counted yet."""
+
+    def at_worst(self) -> Amount:
+        """If the guess is as far out as it can be. A token is at least a byte."""
+        return self._replace(input_tokens=self.input_tokens + 3 * self.guessed_tokens).at(self.output_tokens)
 
     def at(self, output_tokens: int) -> Amount:
         """The most that the call can use: no input is cached, and all of it is written to the cache."""
@@ -74,21 +80,25 @@ class Account:
         for account in self.lineage():
             account.spent = account.spent.plus(amount)
 
-    async def reserve(self, demand: Demand) -> Reservation:
-        """Set aside the most that a call can use.
+    async def reserve(self, ask: Callable[[], Demand]) -> Reservation:
+        """Set aside the most that a call can use. `ask` is asked again after each wait, as estimates improve.
 
-        A call that does not fit waits for those in flight, which rarely use all they reserved. Once none
-        is left its output is clamped to what remains, and if that is too little, LimitReached is raised.
+        A call that might not fit waits for those in flight, which rarely use all they reserved. Once none is
+        left it goes by its estimate, with its output clamped to what remains; if that is too little,
+        LimitReached is raised. So only one call at a time can be out by the error of an estimate.
         """
+        demand = ask()
+        while busy := next(
+            (a for a in self.lineage() if a._reservations and a._lacks(demand.at_worst())), None
+        ):
+            busy._released.clear()
+            await busy._released.wait()
+            demand = ask()
         output = demand.output_tokens
-        while short := next((each for each in self.lineage() if each._lacks(demand.at(output))), None):
-            if short._reservations:
-                short._released.clear()
-                await short._released.wait()
-                output = demand.output_tokens
-            else:
-                output = short._clamp(demand, output)
-        reservation = Reservation(demand.at(output), output)
+        for account in self.lineage():
+            if account._lacks(demand.at(output)):
+                output = account._clamp(demand, output)
+        reservation = Reservation(demand._replace(output_tokens=output).at_worst(), output)
         for account in self.lineage():
             account._reservations.append(reservation)
         return reservation

@@ -2,6 +2,7 @@
 
 import re
 import string
+import zlib
 
 from banyan.core.messages import AssistantMessage, Message, ToolCall, ToolResult
 from banyan.models.provider import Request
@@ -18,7 +19,12 @@ def text_tokens(text: str) -> int:
     data = text.encode("utf-8", "replace")
     rest = data.translate(None, _PLAIN)
     wide = len(rest.translate(None, _ASCII))
-    return round((len(data) - len(rest)) / 4 + (len(rest) - wide) * 0.7 + wide / 2.5)
+    tokens = (len(data) - len(rest)) / 4 + (len(rest) - wide) * 0.7 + wide / 2.5
+    if len(data) > 200 and not wide and data.count(b" ") < len(data) // 25:
+        # Hashes, base64 and sequences have no words to merge, and take about a token for each byte of information.
+        middle = data[max(0, len(data) // 2 - 2048) :][:4096]
+        tokens = max(tokens, len(data) * min(1, len(zlib.compress(middle, 1)) / len(middle)))
+    return round(tokens)
 
 
 def message_tokens(message: Message) -> int:

@@ -54,6 +54,8 @@ class Call:
     cause: int | None
     input_tokens: int | None = None
     """The caller's estimate, if it has a better one than the request's text gives."""
+    counted_tokens: int = 0
+    """How much of that the server has counted before."""
     opens_turn: bool = False
     retry: bool = True
     keep: "Callable[[Answer], BaseEvent] | None" = None
@@ -79,7 +81,8 @@ class Gateway:
 
     async def call(self, payer: Payer, model: Model, call: Call) -> Answer:
         """Raises LimitReached, or ProviderError once retrying cannot help."""
-        size = call.input_tokens or round(request_tokens(call.request) * model.token_ratio)
+        guess = 0 if call.input_tokens else request_tokens(call.request)
+        size = call.input_tokens or round(guess * model.token_ratio)
         wanted = min(call.request.max_output_tokens or model.max_output_tokens, model.max_output_tokens)
         output = min(wanted, max(model.window - size, LEAST_ROOM))
         attempt = 0
@@ -87,7 +90,7 @@ class Gateway:
             try:
                 async with self._slots, model.slots:
                     await model.wait_out_hold()
-                    return await _Attempt(payer, model, call, size).make(output)
+                    return await _Attempt(payer, model, call, guess).make(output)
             except ProviderError as error:
                 attempt += 1
                 if not call.retry:
@@ -130,14 +133,19 @@ def _delay_s(error: ProviderError, model: Model, settings: Settings, attempt: in
 class _Attempt:
     """One request, from its reservation to its entry in the ledger."""
 
-    def __init__(self, payer: Payer, model: Model, call: Call, size: int) -> None:
-        self._payer, self._model, self._call, self._size = payer, model, call, size
+    def __init__(self, payer: Payer, model: Model, call: Call, guess: int) -> None:
+        self._payer, self._model, self._call, self._guess = payer, model, call, guess
+        self._size = 0
         self._streamed: list[str] = []
 
     async def make(self, output_tokens: int) -> Answer:
         payer, call, provider = self._payer, self._call, self._model.provider
-        is_step = call.request.purpose == "turn"
-        demand = Demand(self._size, output_tokens, provider.cost_usd, is_step, call.opens_turn)
+
+        def demand() -> Demand:
+            self._size = call.input_tokens or round(self._guess * self._model.token_ratio)
+            is_step, guessed = call.request.purpose == "turn", self._size - call.counted_tokens
+            return Demand(self._size, output_tokens, provider.cost_usd, is_step, call.opens_turn, guessed)
+
         reservation = await payer.account.reserve(demand)
         try:
             payer.check_may_call()
@@ -193,7 +201,7 @@ class _Attempt:
         call, usage = self._call, self._priced(tokens)
         end = CallEnded(call.request.purpose, "ok", usage, not counted, call.opens_turn, cause=started)
         if call.input_tokens is None:
-            self._model.learn_ratio(counted, round(self._size / self._model.token_ratio))
+            self._model.learn_ratio(counted, self._guess)
         warning = self._dropped_input(counted)
         believed = counted if counted and not warning else None
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
-from banyan.core.settings import CONFINING
+from banyan.core.settings import CONFINING, LIMITS
+from banyan.core.text import listing
 from banyan.core.views import Branched
 from banyan.kernel.snapshots import Snapshot, copy_snapshot, find_snapshot
 from banyan.runtime import context, names, settling
@@ -52,6 +53,7 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
             chosen = names.choose(host.tables, None, name, f"fork {source.row.name}")
             callables = source.tree.root.started.callables
             confining = {name: getattr(source.tree.root.settings, name) for name in CONFINING}
+            confining |= {name: _tightest(source, name) for name in LIMITS}
             settings = replace(source.settings, **confining | {"sandbox": source.access.mode})
             first = replace(source.started, name=chosen, parent=None, settings=settings, callables=callables)
             for event in (first, *events):
@@ -83,6 +85,14 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
     return Branched(fork_id, tuple(notes))
 
 
+def _tightest(session: Session, limit: str) -> float | None:
+    """A child is bound by its ancestors' limits, and so is its copy."""
+    return min(
+        (value for each in session.lineage() if (value := getattr(each.settings, limit)) is not None),
+        default=None,
+    )
+
+
 def _conversation(source: Session, at: int) -> list[ev.Event]:
     events = list(source.host.log.branch(source.id, *_COPIED, upto=at))[::-1]
     read = {item.message for event in events if isinstance(event, ev.Delivered) for item in event.items}
@@ -112,7 +122,15 @@ async def rewind(session: Session, to: int, *, files: bool) -> Branched:
             row.id for row in children if session.tree.session(row.id).started.cause not in on_branch
         )
         undo = log.last_id(session.tree.id)
-        session.record(ev.Rewound(to, hidden))
+        later = [
+            message for message in session.host.tables.inbox(session.tree.id, session.id) if message.id > to
+        ]
+        with log.transaction():
+            rewound = session.record(ev.Rewound(to, hidden))
+            for message in later:
+                session.record(ev.MessageWithdrawn(message.id, cause=rewound.id))
+        if unread := [str(message.id) for message in later if message.source == "person"]:
+            notes.append(f"Your unread messages were withdrawn with the rest (events {listing(unread)}).")
     finally:
         session.tree.root.halting -= 1
     return Branched(session.id, tuple(notes), undo)
@@ -147,14 +165,13 @@ async def _restore_files(session: Session, to: int) -> list[str]:
     try:
         saved = await store.save_before_restoring(target.files)
         session.record(ev.Checkpointed(saved, last_cell(session)))
-        await store.restore(saved, target.files)
+        removed = await store.restore(saved, target.files)
     except CheckpointError as error:
         raise UsageError(
             f"The files cannot be restored: {error}. Nothing was rewound; try --no-files."
         ) from None
-    return (
-        [] if is_exact else [f"The nearest checkpoint is older: files are as they were at event {target.id}."]
-    )
+    notes = [f"Removed, until you undo this: {listing(removed)}."] if removed else []
+    return notes + [f"The nearest checkpoint is older: files are as at event {target.id}."] * (not is_exact)
 
 
 def _checkpoint_at(session: Session, event: int) -> tuple[ev.Checkpointed | None, bool]:

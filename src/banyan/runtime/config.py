@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Learn
-from banyan.core.settings import SETTING_NAMES, HostSettings, Settings, apply, flag
+from banyan.core.settings import LIMITS, SETTING_NAMES, HostSettings, Settings, apply, flag
 from banyan.core.text import listing
 from banyan.guest.text import NotTextError, decode, unix_lines
 from banyan.store.home import Home, user_config_folder
@@ -19,9 +19,12 @@ from banyan.store.trust import is_trusted
 _PATHS = ("allow_read", "allow_write", "hide", "tools")
 _ADDED_TO = (*_PATHS, "protect", "pass_env")
 # A project's file may be the work of a stranger, or of the agent. Until it is trusted it cannot set these,
-_NEED_TRUST = ("base_url", "python", "tools", "allow_read", "allow_write", "pass_env", "price")
+_NEED_TRUST = (
+    *("base_url", "python", "tools", "allow_read", "allow_write", "pass_env", "price"),
+    *("autonomous", "goal", "gate"),
+)
 # raise these,
-_CEILINGS = ("max_tokens", "max_cost", "max_time", "max_steps", "max_turns", "memory_limit", "process_limit")
+_CEILINGS = (*LIMITS, "max_depth", "max_agents", "max_concurrency", "memory_limit", "process_limit")
 # or download a model with these.
 _MODELS = ("model", "child_model", "fallback_model")
 

@@ -55,6 +55,12 @@ def warnings(access: Access) -> list[str]:
             f"The agent can write beside {listing(exposed)}, and so to what it may import. "
             "Keep tools outside the project."
         )
+    inside = [path for path in access.settings.hide if Path(path).is_relative_to(access.project)]
+    if inside and (access.project / ".git").exists():
+        found.append(
+            f"If git tracks {listing(inside)}, the agent can read it in the history, and its commits may "
+            "record it as deleted. Keep hidden files outside the repository."
+        )
     return found
 
 

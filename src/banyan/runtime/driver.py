@@ -25,6 +25,7 @@ from banyan.runtime import (
     limits,
     messaging,
     refining,
+    schedules,
     settling,
     tool_calls,
     worktrees,
@@ -108,6 +109,8 @@ class _Driver:
             await worktrees.commit(session)
 
         def record() -> None:
+            if isinstance(move, autonomy.Ending) and gates.has_gates(session):
+                schedules.skip_unread(session)
             if self._tables.has_mail(session.id) or self._tables.is_waiting(session.id):
                 return
             if isinstance(move, autonomy.Ending):
@@ -140,7 +143,7 @@ class _Driver:
     async def call(self, model: Model, call: Call) -> Answer:
         return await calls.call(self._session, model, call)
 
-    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int) -> None:
+    async def run_cell(self, call_id: str, cell: Cell, profile: Profile, cause: int | None) -> None:
         session = self._session
         kernel, news = await session.repl.ready()
         await self._files.before_cell()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from banyan.core.events import BaseEvent
+from banyan.core.events import BaseEvent, Configured, Protected, SessionStarted
 from banyan.models.catalog import KEY_VARIABLES
 from banyan.store.home import write_private
 
@@ -18,10 +18,19 @@ _SECRET_NAME = re.compile(
     r"(^|_)((API|ACCESS|PRIVATE)?_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_ID)?$|SECRET_"
 )
 _REDACTED = b"[redacted]"
+_ACTED_ON = (SessionStarted, Configured, Protected)  # Their paths and commands must stay as they are.
 
 
 def is_secret(name: str) -> bool:
     return name in KEY_VARIABLES or bool(_SECRET_NAME.search(name.upper()))
+
+
+def _is_worth_hiding(name: str, value: str) -> bool:
+    """A password such as "postgres", or a project's key, is also an ordinary word. Hiding it would garble output."""
+    if name in KEY_VARIABLES:
+        return len(value) >= 8
+    is_word = value.startswith("/") or not (re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
+    return is_secret(name) and len(value) >= 12 and not is_word
 
 
 class Environment:
@@ -29,17 +38,8 @@ class Environment:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = dict(variables)
-        # A password such as "postgres" is also an ordinary word, and hiding every use would garble output.
-        self._secrets = sorted(
-            (
-                msgspec.json.encode(value)[1:-1]
-                for name, raw in variables.items()
-                if len(value := raw.strip()) >= 8 and is_secret(name) and not value.startswith("/")
-                if name in KEY_VARIABLES or (len(value) >= 12 and not value.isalpha() and not value.isdigit())
-            ),
-            key=len,
-            reverse=True,
-        )
+        hidden = (value.strip() for name, value in variables.items() if _is_worth_hiding(name, value.strip()))
+        self._secrets = sorted((msgspec.json.encode(value)[1:-1] for value in hidden), key=len, reverse=True)
 
     @classmethod
     def load(cls, path: Path) -> "Environment | None":
@@ -68,7 +68,7 @@ class Environment:
         return any(secret in encoded for secret in self._secrets)
 
     def redact(self, event: E) -> E:
-        if not self._secrets:
+        if not self._secrets or isinstance(event, _ACTED_ON):
             return event
         encoded = cleaned = msgspec.json.encode(event)
         for secret in self._secrets:

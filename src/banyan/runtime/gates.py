@@ -53,6 +53,17 @@ async def _tampered(session: Session, changes: list[str], cause: int | None) -> 
     return await session.host.commit(record)
 
 
+async def check_protected(session: Session) -> None:
+    """For a run that is stopped before its gates could look. A change that they have reported is not repeated."""
+    log = session.host.log
+    if protected := next(log.newest(session.id, Protected), None):
+        found = listing(
+            protection.differences(protected, await protection.survey(session.cwd, protected.patterns))
+        )
+        if found and not any(each.text == found for each in log.newest(session.id, Integrity)):
+            await session.persist(Integrity("protected_file", found, cause=session.transcript.last_event))
+
+
 def still_failing(session: Session) -> GateRan | None:
     """The gate that failed when the gates last ran, if they have run since the session was last settled."""
     ran, opened_at = session.host.log.latest(session.id, GateRan), session.row.opened_at
@@ -79,12 +90,14 @@ async def _command(session: Session, command: str, cause: int | None) -> tuple[b
 
 
 async def _call(session: Session, gate: Function) -> tuple[bool, str]:
-    """A function passes by returning a true value, or a pair of that and a text for the agent."""
+    """A function passes by returning True, or a pair of that and a text for the agent."""
     timeout_s = session.settings.gate_timeout
     try:
         async with asyncio.timeout(timeout_s) as deadline:
             result = await session.tree.tools.functions.run(gate)
         passed, output = result if isinstance(result, tuple) else (result, f"It returned {result!r}.")
+        if not isinstance(passed, int | None) and type(passed).__name__ not in ("bool", "bool_"):
+            raise TypeError(f"a gate must return True or False, not a {type(passed).__name__}")
         passed = bool(passed)
     except IntegrityError as error:
         passed, output = False, valid_unicode(str(error))

@@ -8,8 +8,8 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
-from banyan.core.events import Configured, GoalChanged, Notice
-from banyan.runtime.limits import DEFAULT_LIMIT_NOTICE, with_default_limit
+from banyan.core.events import GoalChanged
+from banyan.runtime.limits import ensure_limit
 from banyan.runtime.tree import Session
 
 
@@ -60,13 +60,11 @@ async def create_request(
         raise UsageError("A goal needs an objective.")
     if session.goal and session.goal.status != "complete":
         raise UsageError(f"There is already a goal, which is {session.goal.status}: {session.goal.objective}")
-    root = session.tree.root
 
     def record() -> None:
         session.record(begin(objective, token_budget, session.account.spent.tokens, session.cell))
-        if token_budget is None and not any(each.settings.has_limit for each in session.lineage()):
-            root.record(Configured(with_default_limit(root.settings, root.account.spent), cause=session.cell))
-            root.record(Notice(f"The agent set itself a goal. {DEFAULT_LIMIT_NOTICE}", cause=session.cell))
+        if token_budget is None:
+            ensure_limit(session, "The agent set itself a goal.")
 
     await session.host.commit(record)
     return await get_request(session)

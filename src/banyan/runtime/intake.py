@@ -153,7 +153,9 @@ def _queue(session: Session, command: Send, *, sets_goal: bool) -> None:
         goals.set_status(session, "active", None)
     if command.text is not None:
         session.record(ev.MessageQueued(command.text, "person", command.mode))
-    elif not session.row.is_open and session.row.status != "done":
+    elif not session.row.is_open and (
+        session.row.status != "done" or command.options.keys() & {"gate", "autonomous"}
+    ):
         session.record(ev.MessageQueued("[Resumed] Go on from where you were stopped.", "harness"))
     if root.row.is_paused and set(root.started.callables) <= set(session.tree.tools.functions.names):
         root.record(ev.Resumed())
@@ -180,6 +182,8 @@ def _check_can_receive(session: Session, command: Send) -> None:
     row = session.row
     if command.text is not None and not command.text.strip():
         raise UsageError("The message is empty.")
+    if command.options.get("goal") and command.text is None:
+        raise UsageError("--goal needs a task, which becomes the goal.")
     if row.dismissed or row.hidden:
         raise UsageError(
             f"{row.name} was deleted by its parent or left behind by a rewind. Fork it to go on."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from banyan.core.events import Configured, Notice
 from banyan.core.settings import Settings
 from banyan.core.units import format_duration
 from banyan.core.usage import Tokens
@@ -30,6 +31,14 @@ def with_default_limit(settings: Settings, spent: Amount) -> Settings:
     return replace(
         settings, max_tokens=int(spent.tokens) + _DEFAULT_TOKENS, max_turns=int(spent.turns) + _DEFAULT_TURNS
     )
+
+
+def ensure_limit(session: Session, why: str) -> None:
+    """An agent that arranges to keep itself going does not do so without a limit."""
+    root = session.tree.root
+    if not any(each.settings.has_limit for each in session.lineage()):
+        root.record(Configured(with_default_limit(root.settings, root.account.spent), cause=session.cell))
+        root.record(Notice(f"{why} {DEFAULT_LIMIT_NOTICE}", cause=session.cell))
 
 
 def warn(session: Session, model: Model) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,9 +54,12 @@ def _relative(project: Path, pattern: str) -> str:
 def _survey(project: Path, patterns: Sequence[str]) -> Survey:
     from pathspec import GitIgnoreSpec
 
-    spec = GitIgnoreSpec.from_lines(patterns)
+    try:
+        spec = GitIgnoreSpec.from_lines(patterns)
+    except ValueError as error:
+        raise UsageError(f"--protect: {error}") from None
     found = Survey({}, {})
-    for path in _entries(project):
+    for path in _entries(project, spec.match_file):
         name = os.fsencode(os.path.relpath(path, project)).decode(errors="backslashreplace")
         if spec.match_file(name):
             try:
@@ -67,11 +70,27 @@ def _survey(project: Path, patterns: Sequence[str]) -> Survey:
     return found
 
 
-def _entries(project: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(project):
-        folders[:] = [name for name in folders if name not in _NEVER_ENTERED]
+def _entries(project: Path, matches: Callable[[str], bool]) -> Iterator[str]:
+    """A link to a folder is entered, once, if it is protected itself or leads to somewhere in the project."""
+    entered: set[str] = set()
+
+    def may_enter(path: str) -> bool:
+        if not os.path.islink(path):
+            return True
+        real = os.path.realpath(path)
+        is_relevant = matches(os.path.relpath(path, project) + "/") or Path(real).is_relative_to(project)
+        is_new = real not in entered and not Path(path).is_relative_to(real)
+        entered.add(real)
+        return is_relevant and is_new
+
+    for parent, folders, names in os.walk(project, followlinks=True):
         yield from (os.path.join(parent, name) for name in names)
         yield from filter(os.path.islink, (os.path.join(parent, name) for name in folders))
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if name not in _NEVER_ENTERED and may_enter(os.path.join(parent, name))
+        ]
 
 
 def _digest(path: str) -> str:

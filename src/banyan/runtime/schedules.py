@@ -8,6 +8,7 @@ from typing import Any, Literal
 from banyan.core.errors import UsageError
 from banyan.core.events import MessageQueued, MessageWithdrawn, Schedule, ScheduleChanged
 from banyan.core.views import ScheduleView
+from banyan.runtime.limits import ensure_limit
 from banyan.runtime.timetable import catch_up, first_time
 from banyan.runtime.tree import Session
 
@@ -50,9 +51,7 @@ def fire(session: Session, schedule: Schedule, now: float) -> None:
     assert schedule.next_at is not None
     missed, next_at = catch_up(schedule.when, schedule.timezone, schedule.next_at, now)
     with session.host.log.transaction():
-        for unread in session.host.tables.inbox(session.tree.id, session.id, sender=schedule.id):
-            session.record(MessageWithdrawn(unread.id, cause=unread.id))
-            missed += schedule.missed + 1
+        missed += schedule.skipped + _take_back(session, schedule)
         status = "active" if next_at else "completed"
         changed = _change(
             session,
@@ -61,11 +60,27 @@ def fire(session: Session, schedule: Schedule, now: float) -> None:
             last_at=now,
             runs=schedule.runs + 1,
             missed=missed,
+            skipped=0,
             status=status,
         )
         note = f"; {missed} earlier beat{'s' * (missed > 1)} missed" if missed else ""
         text = f"[Heartbeat {schedule.label or schedule.id}{note}]\n{schedule.instruction}"
         session.record(MessageQueued(text, "heartbeat", schedule.mode, schedule.id, cause=changed.id))
+
+
+def skip_unread(session: Session) -> None:
+    """Leave unread beats to the next. Else a gate that takes longer than the interval could never end a run."""
+    for schedule in of(session):
+        if schedule.status == "active" and (count := _take_back(session, schedule)):
+            _change(session, schedule, session.transcript.last_event, skipped=schedule.skipped + count)
+
+
+def _take_back(session: Session, schedule: Schedule) -> int:
+    """Withdraw the schedule's unread message, and return how many beats it stood for."""
+    unread = list(session.host.tables.inbox(session.tree.id, session.id, sender=schedule.id))
+    for message in unread:
+        session.record(MessageWithdrawn(message.id, cause=message.id))
+    return len(unread) * (schedule.missed + 1)
 
 
 async def create_request(
@@ -76,7 +91,12 @@ async def create_request(
     mode: Delivery | None = None,
 ) -> Any:
     schedule = create(session, instruction, str("5m" if when is None else when), None, label, mode or "steer")
-    await session.persist(ScheduleChanged(schedule, cause=session.cell))
+
+    def record() -> None:
+        session.record(ScheduleChanged(schedule, cause=session.cell))
+        ensure_limit(session, "The agent set itself a heartbeat, which goes on after this run.")
+
+    await session.host.commit(record)
     return {"heartbeat": _describe(_own(session, schedule.id))}
 
 
@@ -105,8 +125,7 @@ def amend(session: Session, schedule: Schedule, cause: int | None, changes: dict
     with session.host.log.transaction():
         changed = _change(session, schedule, cause, **changes)
         if changed.schedule.status in ("paused", "cancelled"):
-            for unread in session.host.tables.inbox(session.tree.id, session.id, sender=schedule.id):
-                session.record(MessageWithdrawn(unread.id, cause=changed.id))
+            _take_back(session, schedule)
 
 
 async def list_request(session: Session, include_inactive: bool = False) -> Any:

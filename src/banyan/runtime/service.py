@@ -177,7 +177,7 @@ class Service:
                 await self.host.feed.until_at_rest(session.row)
                 return reports.result(session)
             case c.Stop():
-                await self._stop(session)
+                await asyncio.shield(settling.halt(session, "interrupted", "The user stopped it."))
                 return reports.result(session)
             case c.Answer():
                 return tool_calls.answer(session, command.request, command.approved, command.reason)
@@ -211,16 +211,6 @@ class Service:
                 return self._add_schedule(session, command)
             case _:
                 assert_never(command)
-
-    async def _stop(self, session: Session) -> None:
-        reason = "The user stopped it."
-        await asyncio.shield(settling.halt(session, "interrupted", reason))
-        below = {row.id for row in self.host.tables.subtree(session.id)}
-        beating = {
-            each.session for each in self._live_schedules() if each.status == "active" and not each.held
-        }
-        for idle in map(session.tree.session, below & beating):
-            idle.record(ev.Settled("interrupted", reports.result(idle).answer, reason))
 
     async def _delete(self, session: Session) -> None:
         tree, home = session.tree, self.host.home

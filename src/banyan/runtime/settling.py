@@ -5,7 +5,7 @@ from typing import Any
 
 from banyan.core import events as ev
 from banyan.core.text import as_text, shorten
-from banyan.runtime import jobs
+from banyan.runtime import gates, jobs, worktrees
 from banyan.runtime.host import cancel_all
 from banyan.runtime.tree import Session
 
@@ -94,12 +94,23 @@ async def _halt(top: Session, status: ev.Status, reason: str, wake_parent: bool)
                     f"{top.row.name} stopped. {reason}",
                     wake_parent=False,
                 )
+        if status == "interrupted":  # A settled session's heartbeats would wake it again; this holds them.
+            beating = {
+                each.session for each in tables.schedules() if each.status == "active" and not each.held
+            }
+            for idle in map(tree.session, beating & below):
+                last = top.host.log.latest(idle.id, ev.Settled)
+                idle.record(ev.Settled(status, last.answer if last else "", reason))
 
+    below = {row.id for row in tables.subtree(top.id)}
     try:
-        below = {row.id for row in tables.subtree(top.id)}
         loaded = [session for session in tree.sessions.values() if session.id in below]
         await cancel_all([task for each in loaded for task in (each.driver, *each.requests) if task])
         await jobs.stop(tree, [job.id for job in tables.jobs() if job.session in below])
+        unfinished = [each for each in loaded if each.row.is_open]
+        await asyncio.gather(*(worktrees.commit(each) for each in unfinished if each.started.branch))
+        if top.parent is None and unfinished:
+            await gates.check_protected(top)
         await top.host.commit(record)
     finally:
         top.halting -= 1

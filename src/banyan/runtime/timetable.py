@@ -35,8 +35,8 @@ def _interval_s(when: str) -> float | None:
 
 def first_time(when: str, timezone: str | None, now: float) -> float:
     if (interval_s := _interval_s(when)) is not None:
-        if interval_s < _LEAST_INTERVAL_S:
-            raise UsageError(f"The shortest interval is {_LEAST_INTERVAL_S} s.")
+        if not _LEAST_INTERVAL_S <= interval_s <= 3660 * 86400:
+            raise UsageError(f"The shortest interval is {_LEAST_INTERVAL_S} s, and the longest ten years.")
         return now + interval_s
     if (first := next(_times(when, timezone, now), None)) is None:
         raise UsageError(f"{when!r} is in the past, or never comes.")

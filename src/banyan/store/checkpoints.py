@@ -26,6 +26,12 @@ class CheckpointError(BanyanError):
     """The files could not be saved or restored. None of them was changed."""
 
 
+def _with_folders(path: bytes) -> list[bytes]:
+    """The path and each folder above it, outermost first."""
+    parts = path.split(b"/")
+    return [b"/".join(parts[:length]) for length in range(1, len(parts) + 1)]
+
+
 class Checkpoints:
     def __init__(self, store: Path, project: Path, max_bytes: int, left_out: Iterable[Path] = ()) -> None:
         self._store, self._project, self._max_bytes = store, project, max_bytes
@@ -49,9 +55,16 @@ class Checkpoints:
         """Like `save`, but with all that restoring `target` would overwrite, ignored or large as it may be."""
         return await asyncio.to_thread(self._save, target)
 
-    async def restore(self, saved: str, target: str) -> None:
-        """Turn the files from `saved`, which was just taken, into `target`. Refuses if one has changed since."""
+    async def restore(self, saved: str, target: str) -> list[str]:
+        """Turn the files from `saved`, which was just taken, into `target`, and return those that this removed.
+
+        Refuses if a file has changed since it was saved.
+        """
         await asyncio.to_thread(self._git, "read-tree", "-m", "-u", saved, target)
+        removed = await asyncio.to_thread(
+            self._paths, "diff-tree", "-r", "-z", "--name-only", "--diff-filter=D", saved, target
+        )
+        return [path.decode(errors="replace") for path in removed]
 
     async def copy_out(self, tree: str, folder: Path) -> None:
         """Write a checkpoint's files into a new folder."""
@@ -68,11 +81,19 @@ class Checkpoints:
         with self._lock:
             try:
                 self._prepare()
-                files = self._files() | (self._in_the_way(target) if target else set())
+                files, left_out = self._files()
+                if target:
+                    # What the target left out may have existed then, so restoring it must not remove that.
+                    spared = self._left_out_of(target)
+                    kept = {path for path in files if not spared.isdisjoint(_with_folders(path))}
+                    files, left_out = (files - kept) | self._in_the_way(target), left_out | kept
                 stale = set(self._paths("ls-files", "-z")) - files
                 self._git("update-index", "--force-remove", "-z", "--stdin", paths=stale)
                 self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", paths=files)
-                return self._git("write-tree").decode().strip()
+                tree = self._git("write-tree").decode().strip()
+                with (self._store / "left-out" / tree).open("ab") as file:
+                    file.write(b"".join(path + b"\0" for path in left_out - self._left_out_of(tree)))
+                return tree
             except OSError as error:
                 raise CheckpointError(str(error)) from error
 
@@ -81,37 +102,53 @@ class Checkpoints:
         (self._store / "index.lock").unlink(missing_ok=True)
         attributes = self._store / "info" / "attributes"
         if not attributes.exists():
-            for folder in ("info", "objects", "refs"):
+            for folder in ("info", "left-out", "objects", "refs"):
                 (self._store / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
             (self._store / "HEAD").write_text("ref: refs/heads/main\n")
             (self._store / "info" / "exclude").write_text(_ALWAYS_IGNORED)
             attributes.write_text(_BYTES_AS_THEY_ARE)
 
-    def _files(self) -> set[bytes]:
+    def _left_out_of(self, tree: str) -> set[bytes]:
+        path = self._store / "left-out" / tree
+        return set(path.read_bytes().split(b"\0")) - {b""} if path.exists() else set()
+
+    def _files(self) -> tuple[set[bytes], set[bytes]]:
+        """The files to save, and the files and folders that are there but are not saved."""
         # A repository's rules above the project's folder, and those it does not share, apply too.
         rules = [folder / ".gitignore" for folder in self._project.parents if (folder / ".git").exists()]
         rules += [folder / ".git/info/exclude" for folder in (self._project, *self._project.parents)]
         excludes = [f"--exclude-from={path}" for path in rules if os.path.isfile(path)]
         # With no index every file is "other", so ignore rules apply afresh each time.
-        listed = self._paths(
-            *("ls-files", "-z", "--others", "--exclude-standard", *excludes, "--", ".", *self._left_out),
-            index="no-index",
-            timeout_s=_LISTING_S,
+        listed, ignored = (
+            self._paths(
+                *(
+                    "ls-files",
+                    "-z",
+                    "--others",
+                    *which,
+                    "--exclude-standard",
+                    *excludes,
+                    "--",
+                    ".",
+                    *self._left_out,
+                ),
+                index="no-index",
+                timeout_s=_LISTING_S,
+            )
+            for which in ((), ("--ignored", "--directory"))
         )
         sizes = {path: size for path in listed[: MAX_FILES + 1] if (size := self._size(path)) is not None}
         files = {path for path, size in sizes.items() if size <= MAX_FILE_BYTES}
         if len(listed) > MAX_FILES or sum(sizes[path] for path in files) > self._max_bytes:
             limits = f"{MAX_FILES:,} files or {format_bytes(self._max_bytes)}"
             raise CheckpointError(f"the project has more than {limits} that are not ignored")
-        return files
+        return files, {path.rstrip(b"/") for path in (*listed, *ignored)} - files
 
     def _in_the_way(self, target: str) -> set[bytes]:
         found = set()
         root = os.fsencode(self._project)
         for path in self._paths("ls-tree", "-r", "-z", "--name-only", target):
-            parts = path.split(b"/")
-            prefixes = (b"/".join(parts[:length]) for length in range(1, len(parts) + 1))
-            if file := next((prefix for prefix in prefixes if self._size(prefix) is not None), None):
+            if file := next((each for each in _with_folders(path) if self._size(each) is not None), None):
                 found.add(file)
                 continue
             for folder, _, names in os.walk(os.path.join(root, path)):

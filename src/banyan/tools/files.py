@@ -14,6 +14,7 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.tools.spec import ToolSpec
 
 _MAX_LINE_BYTES = 1 << 30
+_GRACE_S = 5
 
 
 def digest(paths: Sequence[str]) -> str:
@@ -59,9 +60,8 @@ class ToolFiles:
         return await self._ask("call", name, arguments)
 
     async def aclose(self) -> None:
-        with suppress(ProcessLookupError):
-            self._process.kill()
-        await self._process.communicate(b"")
+        self._kill()
+        await self._process.wait()
 
     async def _ask(self, *request: Any) -> Any:
         async def exchange() -> Any:
@@ -74,7 +74,18 @@ class ToolFiles:
 
         await self._turn.acquire()
         # Once sent, a request's reply must be read even if its caller has gone, or the next would take it.
-        return await asyncio.shield(exchange())
+        reply = asyncio.ensure_future(exchange())
+        try:
+            return await asyncio.shield(reply)
+        except asyncio.CancelledError:
+            # A call that hangs would block every later one. The process is started again when it is next needed.
+            timer = asyncio.get_running_loop().call_later(_GRACE_S, self._kill)
+            asyncio.gather(reply, return_exceptions=True).add_done_callback(lambda _: timer.cancel())
+            raise
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self._process.kill()
 
     async def _reply(self) -> Any:
         assert self._process.stdout

@@ -1,12 +1,10 @@
 """Tools and gates that are functions of this process."""
 
-import asyncio
 import inspect
 import keyword
 import pathlib
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -16,6 +14,7 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.guest.remote import HELPERS
 from banyan.guest.remote.calling import as_json
 from banyan.tools.spec import RULES, Parameter, Rules, ToolSpec
+from banyan.tools.thread import CallThread
 
 Function = Callable[..., Any]
 
@@ -35,7 +34,7 @@ class Functions:
         self.gates = list(gates)
         self.specs: dict[str, ToolSpec] = {}
         self._tools: dict[str, Function] = {}
-        self._thread = ThreadPoolExecutor(1, "banyan-tool")
+        self._thread = CallThread()
         for name, tool in (
             tools.items() if isinstance(tools, Mapping) else ((name_of(each), each) for each in tools)
         ):
@@ -69,9 +68,7 @@ class Functions:
     async def run(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function(*args, **kwargs)
-        result = await asyncio.get_running_loop().run_in_executor(
-            self._thread, partial(function, *args, **kwargs)
-        )
+        result = await self._thread.run(partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
 
     def _converted(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
