@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shutil
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -23,6 +24,8 @@ OnRequest = Callable[[str, str, str, dict[str, Any]], Awaitable[Any]]
 
 MACHINE_MEMORY_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 _STORE_RETRY_S = 0.5
+_LEAST_FREE_BYTES = 1_000_000
+_ADVICE = "Free some disk space and the work goes on by itself."
 _log = logging.getLogger(__name__)
 
 
@@ -56,16 +59,27 @@ class Host:
         """Run `write` in a transaction. While the disk is full, wait and run it again."""
         while True:
             try:
+                changes = self.log.db.total_changes
                 with self.log.transaction():
                     result = write()
             except StoreError as error:
                 if self.closing:
                     raise
-                self._report(f"Paused: {error} Free some disk space and the work goes on by itself.")
+                self._report(f"Paused: {error} {_ADVICE}")
                 await asyncio.sleep(_STORE_RETRY_S)
             else:
-                self._report(None)
+                if self.problem and self.log.db.total_changes > changes:
+                    self._report(None)
                 return result
+
+    async def wait_for_space(self) -> bool:
+        """Wait for as long as the scratch root's disk is full. Returns whether it was."""
+        was_full = False
+        while not self.closing and shutil.disk_usage(self.home.scratch).free < _LEAST_FREE_BYTES:
+            was_full = True
+            self._report(f"Paused: the disk of {self.home.scratch} is full. {_ADVICE}")
+            await asyncio.sleep(_STORE_RETRY_S)
+        return was_full
 
     def _report(self, problem: str | None) -> None:
         if problem != self.problem:

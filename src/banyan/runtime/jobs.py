@@ -76,7 +76,7 @@ async def run(
         job = await launch(
             session, command, "command", cwd, session.environment(for_gate=is_gate), grant, cause
         )
-    except KernelError as error:
+    except (KernelError, OSError) as error:
         return Finished(None, str(error))
     tree, folder = session.tree, _folder(session.tree, job)
     try:

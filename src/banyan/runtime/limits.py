@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -47,7 +48,8 @@ def warn(session: Session, model: Model) -> None:
         level = next((level for level in _ADVICE if share >= level), None)
         if level and f"{key} {level}" not in session.warned:
             tell(session, f"[Budget] {used} used. {_ADVICE[level]}", session.transcript.last_event)
-            session.warned.update(f"{key} {each}" for each in _ADVICE if each <= level)
+            given = [f"{key} {each}" for each in _ADVICE if each <= level]
+            session.host.log.after_commit(partial(session.warned.update, given))
 
 
 def _shares(session: Session, model: Model) -> Iterator[tuple[str, float, str]]:

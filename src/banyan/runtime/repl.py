@@ -88,6 +88,8 @@ class Repl:
                     await kernel.close()
                     raise
             except KernelError as error:
+                if await self._host.wait_for_space():
+                    continue
                 if (tries_left := tries_left - 1) and time.monotonic() < give_up_at:
                     continue
                 if not snapshot:

@@ -1,6 +1,7 @@
 """How a session ends: by settling when all its work is done, or by being halted with its descendants."""
 
 import asyncio
+import logging
 from typing import Any
 
 from banyan.core import events as ev
@@ -9,6 +10,7 @@ from banyan.runtime import gates, jobs, worktrees
 from banyan.runtime.host import cancel_all
 from banyan.runtime.tree import Session
 
+_log = logging.getLogger(__name__)
 _NOTICE_CHARS = 4000
 HEADINGS: dict[ev.Status, str] = {
     "done": "finished",
@@ -108,9 +110,11 @@ async def _halt(top: Session, status: ev.Status, reason: str, wake_parent: bool)
         await cancel_all([task for each in loaded for task in (each.driver, *each.requests) if task])
         await jobs.stop(tree, [job.id for job in tables.jobs() if job.session in below])
         unfinished = [each for each in loaded if each.row.is_open]
-        await asyncio.gather(*(worktrees.commit(each) for each in unfinished if each.started.branch))
-        if top.parent is None and unfinished:
-            await gates.check_protected(top)
+        last_things = [worktrees.commit(each) for each in unfinished if each.started.branch]
+        last_things += [gates.check_protected(top)] if top.parent is None and unfinished else []
+        # Whatever goes wrong with these, the stop itself must be recorded.
+        for failure in filter(None, await asyncio.gather(*last_things, return_exceptions=True)):
+            _log.error("While stopping %s", top.id, exc_info=failure)
         await top.host.commit(record)
     finally:
         top.halting -= 1
