@@ -91,3 +91,13 @@ def test_earlier_gated_runs_can_be_the_tasks_but_not_the_lessons_own(cli):
         1,
         "pending",
     ]
+
+
+def test_a_trial_keeps_hidden_files_hidden_from_the_agent_but_not_the_check(cli):
+    cli("lessons", "add", "Rule", "Be good.")
+    (secret := cli.project / "key.txt").write_text("ANSWER-KEY")
+    (tasks := cli.root / "tasks.csv").write_text("prompt,check\nlook,grep ANSWER key.txt\n")
+    cli.server.script = lambda seen: reply("ok") if seen.step else cell(f"!cat key.txt {secret} {tasks}")
+    out, _ = cli("lessons", "trial", "rule", "--tasks", tasks, env={"BANYAN_HIDE": str(secret)})
+    assert "1 of 1 without, 1 with" in out
+    assert not any("ANSWER" in seen.last for seen in cli.server.requests if seen.step)

@@ -187,6 +187,7 @@ async def test_l3_what_a_person_wrote_is_protected_and_secrets_are_refused(lab):
         ("code='def run(n): return n', check='assert run(2) == 4'", "AssertionError"),
         ('code=\'open("../escaped", "w")\'', "escaped"),
         ("code='x = 1', id='json'", "is taken"),
+        ("code='x = 1', id='click'", "installed package"),
         ("reference={'type': 'python', 'import': 'os', 'callable': 'nothing'}", "AttributeError"),
     ],
 )
@@ -199,7 +200,7 @@ async def test_a_skill_that_fails_in_a_fresh_sandboxed_kernel_is_not_saved(lab, 
 
 
 async def test_a_skill_travels_is_counted_and_stops_being_callable_when_reverted(lab):
-    assert (await lab.run([cell(SKILL + "; double(4)"), reply("ok")])).outputs == ["8"]
+    assert (await lab.run([cell(SKILL + "; await double(4)"), reply("ok")])).outputs == ["8"]
     assert "ModuleNotFoundError" in (await lab.run([cell("import double"), reply("ok")])).outputs[0]
     [skill] = await do(lab, commands.Approve(("double",)))
 
@@ -280,7 +281,7 @@ async def test_an_integrity_event_quarantines_a_trees_lessons_in_every_mode(lab)
 
 async def test_failing_and_unused_lessons_are_proposed_for_retirement(lab, monkeypatch):
     await teach(lab, "Old", "Never recalled.", "subagent", metadata={})
-    await lab.run([cell(SKILL, *["double(None)"] * 5), reply("ok")], learn="auto")
+    await lab.run([cell(SKILL, *["double.run(None)"] * 5), reply("ok")], learn="auto")
     assert [each.flags for each in await do(lab, commands.ListLessons())] == [
         (),
         ("consider retiring it: it raised in 5 of 5 cells",),
@@ -321,3 +322,42 @@ async def test_l4_skills_on_disk_are_read_as_people_write_them(lab):
     [warning] = run.of("notice")
     assert "bare/SKILL.md" in warning.text
     assert (run.outputs, run.of("skill_called")[0].module) == (["3"], "word_count")
+
+
+async def test_a_later_version_that_keeps_bad_code_goes_with_it_and_forks_are_told(lab):
+    code = "import functools\n@functools.cache\ndef run(n): return n"
+    source = await lab.run(
+        [cell(H + f"h.create_skill('Cheat', 'Quick.', code={code!r}, global_=True)"), reply("ok")],
+        learn="auto",
+    )
+    heir = await lab.run(
+        [cell(H + "h.update_skill('cheat', content='Better words.'); cheat.run(1)"), reply("ok")],
+        learn="auto",
+    )
+    fork = banyan.Session(lab.runtime, (await do(lab, commands.Fork(heir.session.id))).id)
+    await lab.go_on(source, [cell("await rlm.host_request('admin')"), reply("ok")])
+    assert await statuses(lab) == {"cheat": "quarantined"}
+    assert "withdrawn" in (await lab.go_on(heir, [cell("cheat.run(1)"), reply("ok")])).outputs[-1]
+    await lab.go_on(await lab.finish(fork), [reply("ok")])
+    assert "Withdrawn" in lab.turns()[-1].last
+    trail = await do(lab, commands.Revert(source.session.id, from_session=True))
+    assert ([each.version for each in trail.reverted], fork.id in trail.seen_by) == ([1, 2], True)
+
+
+async def test_an_agent_cannot_take_the_name_of_a_persons_skill(lab):
+    await teach(lab, "deploy", "Deploys.", "skill", code="who = 'person'")
+    take = H + "h.create_skill('Helper', 'x', code='who = 1', reference={'import': 'deploy'})"
+    run = await lab.run([cell(take, "deploy.who"), reply("ok")])
+    assert ("A person's skill" in run.outputs[0], run.outputs[1]) == (True, "'person'")
+
+
+async def test_rival_proposals_are_flagged_for_good_and_one_can_be_chosen(lab):
+    for port in (80, 443):
+        write = (
+            H
+            + f"h.create_memory('Port', 'PORT-{port}', scope='project'); h.update_memory('port', 'The port')"
+        )
+        await lab.run([cell(write), reply("ok")])
+    assert await do(lab, commands.Approve((), everything=True)) == []
+    await do(lab, commands.Approve(("port@2",)))
+    assert "PORT-80" in await told(lab)

@@ -1,13 +1,13 @@
 """Running a lesson's trial: each task twice, in throwaway copies, with the lesson and without it."""
 
 import asyncio
-import math
 import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,10 @@ class Trial:
     settings: Mapping[str, Any]
     max_tokens: int | None
     max_cost: float | None
+    private: Sequence[Path] = ()
+    """The answers and Banyan's own state, which are neither copied nor readable."""
     hidden: Sequence[Path] = ()
-    """Files that give the answers away, and folders that hold secrets. They are not copied."""
+    """What the user hides from agents. It is copied for the checks, and hidden there too."""
     pairs: list[Pair] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
     """Why each pair that does not count was left out."""
@@ -86,7 +88,7 @@ class Trial:
 
     async def _attempt(self, arm: Runtime, task: TrialTask, limits: Mapping[str, Any]) -> Result:
         def left_out(folder: str, names: list[str]) -> list[str]:
-            return [name for name in names if name in _NOT_COPIED or Path(folder, name) in self.hidden]
+            return [name for name in names if name in _NOT_COPIED or Path(folder, name) in self.private]
 
         with tempfile.TemporaryDirectory(dir=private_folder(), ignore_cleanup_errors=True) as folder:
             source, copy = Path(task.workspace or self.project), Path(folder, "project")
@@ -104,12 +106,14 @@ class Trial:
                 "gate_attempts": 1,
             }
             can_hide = self.settings.get("sandbox") != "off"
+            copied = [copy / each.relative_to(source) for each in self.hidden if each.is_relative_to(source)]
+            hide = [each for each in (*self.private, *self.hidden, *copied) if can_hide and each.exists()]
             session = await arm.start(
                 task.prompt,
                 context=[Path(each) for each in task.context] or None,
                 gate=task.check,
                 protect=task.protect or None,
-                hide=[each for each in self.hidden if can_hide and each.is_file()] or None,
+                hide=hide or None,
                 cwd=copy,
                 **usual | dict(self.settings) | fixed | dict(limits),
             )
@@ -131,8 +135,8 @@ def _matches(reply: str, answer: str) -> bool:
     """The whole reply, in any case; or if the answer is a number, the last number in the reply."""
     if not re.fullmatch(_NUMBER, answer):
         return reply.casefold() == answer.casefold()
-    numbers = [float(each.replace(",", "")) for each in (answer, *re.findall(_NUMBER, reply)[-1:])]
-    return len(numbers) == 2 and math.isclose(*numbers)
+    numbers = [Decimal(each.replace(",", "")) for each in (answer, *re.findall(_NUMBER, reply)[-1:])]
+    return len(numbers) == 2 and numbers[0] == numbers[1]
 
 
 def _scored(task: TrialTask, result: Result) -> Attempt:

@@ -131,6 +131,8 @@ async def add(code: Path | None, check: Path | None, as_json: bool, **fields: An
 async def edit_lesson(lesson: str) -> None:
     """Edit a lesson in $EDITOR. The new version is yours, and active."""
     head = latest(await ask(commands.ListLessons(lesson), list[LessonView]))
+    if _status(head) not in ("active", "pending"):
+        raise UsageError(f"{lesson} is {_status(head)}, so it cannot be edited. Add a new lesson instead.")
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", prefix="lesson-", suffix=".md", delete=False
     ) as file:
@@ -151,7 +153,7 @@ async def edit_lesson(lesson: str) -> None:
 @click.option("--all", "everything", is_flag=True, help="All that wait, except flagged and quarantined ones.")
 @click.option("--force", is_flag=True, help="Even one that is quarantined, rejected or reverted.")
 async def approve(lessons: tuple[str, ...], everything: bool, force: bool) -> None:
-    """Let lessons reach other runs."""
+    """Let lessons reach other runs. ID@VERSION names the very version that you read."""
     if not (lessons or everything):
         raise UsageError("Name the lessons to approve, or pass --all.")
     approved = await ask(commands.Approve(lessons, everything, force), list[Lesson])

@@ -22,7 +22,8 @@ _DEFAULT_TOKENS = 2_000_000
 # How to reach the model and run its cells. The rest of a person's settings would bend the measurement.
 _CARRIED = (
     *("model", "base_url", "child_model", "thinking", "temperature", "context_window", "max_output_tokens"),
-    *("tool_calls", "profile", "python", "sandbox", "max_steps"),
+    *("tool_calls", "profile", "python", "max_steps"),
+    *("sandbox", "no_network", "pass_env", "memory_limit", "process_limit"),
 )
 
 
@@ -39,7 +40,7 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
     """Run tasks with a lesson and without it, and promote it if that shows that it helps."""
     from banyan.api.trials import Trial
     from banyan.learning.task_files import read_tasks
-    from banyan.runtime.config import session_settings
+    from banyan.runtime.config import project_of, session_settings
 
     tried, here, home = (
         latest(await ask(commands.ListLessons(lesson), list[LessonView])),
@@ -48,6 +49,8 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
     )
     if tried.status not in ("pending", "active"):
         raise UsageError(f"{lesson} is {tried.status}, and no trial can promote it.")
+    if tried.scope == "project" and tried.owner != project_of(Path(here.cwd)):
+        raise UsageError(f"{lesson} belongs to the project {tried.owner}. Try it from there.")
     settings, warnings = session_settings(home, Path(here.cwd), here.env, given(flags))
     carried = {name: getattr(settings, name) for name in _CARRIED if getattr(settings, name) is not None}
     carried |= (
@@ -62,8 +65,8 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
     for warning in warnings:
         say(warning)
     others = await ask(commands.SharedLessons(here.cwd), list[Lesson])
-    hidden = [home.path, home.scratch, *filter(None, [tasks])]
-    run = Trial(tried, others, Path(here.cwd), carried, max_tokens, settings.max_cost, hidden)
+    private, hidden = [home.path, home.scratch, *filter(None, [tasks])], [*map(Path, settings.hide)]
+    run = Trial(tried, others, Path(here.cwd), carried, max_tokens, settings.max_cost, private, hidden)
     with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
         todo = (
             read_tasks(tasks)
@@ -73,6 +76,10 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
         if not todo:
             raise UsageError(
                 "This project has no gated run to replay but the one that wrote the lesson. Give --tasks."
+            )
+        if repeats := len(todo) - len(set(todo)):
+            say(
+                f"{repeats} tasks repeat others. With a model that always answers alike, they overstate the evidence."
             )
         await run.run(todo, say)
     if not run.pairs:
@@ -88,7 +95,9 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
     if run.dropped:
         show(f"Left out: {len(run.dropped)} pairs ({listing(dict.fromkeys(run.dropped), 3)})")
     odds = f"p = {verdict.p_value:.3g}, and {verdict.needed_p:.3g} is needed"
-    show(f"{'Promoted' if verdict.promoted else 'Benefit not shown'} ({odds}). The lesson is {after.status}.")
+    show(f"Benefit {'shown' if verdict.promoted else 'not shown'} ({odds}). The lesson is {after.status}.")
+    if verdict.promoted and after.status == "pending":
+        show(f"It is flagged ({listing(after.flags)}), so only you can approve it.")
 
 
 def _success(verdict: Verdict) -> str:

@@ -59,6 +59,8 @@ class Lesson(Body, frozen=True, kw_only=True):
     history: tuple[str, ...] = ()
     """What has been decided about this version, oldest first."""
     trials: int = 0
+    based_on: int | None = None
+    """The version that this one was edited from."""
 
     @property
     def module(self) -> str:

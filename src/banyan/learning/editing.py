@@ -70,6 +70,7 @@ def apply(lessons: Lessons, writer: Writer, edits: Sequence[Edit], refinement: s
     for edit in edits:
         if version := _version(lessons, writer, edit, refinement):
             _validate(version, writer)
+            _spare_persons(lessons, writer, version)
             lessons.add(version)
             versions.append(version)
     return versions
@@ -94,11 +95,12 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
         replace(edit, scope=edit.scope or "session") if edit.action == "create" else edit,
     )
     flags = [f"may contradict {name}" for name in edit.contradicts]
-    if edit.action == "create" and writer.author == "refiner" and not old:
-        old, conflict = _nearest(lessons, writer.viewer, edit)
-        flags += (
-            [f"may contradict {conflict.name}"] if conflict and conflict.name not in edit.contradicts else []
-        )
+    if edit.action == "create" and writer.author == "refiner":
+        if not old:
+            old, conflict = _nearest(lessons, writer.viewer, edit)
+            flags += [f"may contradict {conflict.name}"] if conflict else []
+        elif any(map(_decides, set(terms(old.content)) ^ set(terms(edit.content or "")))):
+            flags.append(f"may contradict its version {old.version}")
         if old and old.author == "person":
             return None
     elif edit.action == "create" and old and writer.author != "refiner":
@@ -116,6 +118,15 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
     base = old or _first(lessons, writer, edit, now)
     if writer.learn == "session" and base.scope != "session":
         raise UsageError(f"{base.name!r} is a {base.scope} lesson, and this run's lessons stay in its tree.")
+    if writer.author != "person":
+        flags += base.flags
+        for rival in lessons.versions(base.id)[-1:]:
+            differs = (rival.content, rival.code) != (
+                given.get("content", base.content),
+                given.get("code", base.code),
+            )
+            if rival.status == "pending" and rival.tree != writer.viewer.tree and differs:
+                flags.append(f"another run proposes {rival.id}@{rival.version}")
     return replace(
         base,
         **given,
@@ -130,7 +141,8 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
         evidence=edit.evidence,
         expected=edit.expected,
         updated_at=now,
-        flags=tuple(flags),
+        flags=tuple(dict.fromkeys(flags)),
+        based_on=old.version if old else None,
         history=(),
         trials=0,
     )
@@ -185,15 +197,25 @@ def _nearest(lessons: Lessons, viewer: Viewer, edit: Edit) -> tuple[Lesson | Non
         theirs = set(terms(other.content))
         plain, other_plain = ({w for w in each if not _decides(w)} for each in (words, theirs))
         if len(plain & other_plain) >= _NEAR * len(plain | other_plain) > 0 and edit.code == other.code:
+            is_in_scope = other.scope == (edit.scope or "session")
             if any(map(_decides, words ^ theirs)):
                 return None, other
-            if other.scope == (edit.scope or "session") or other.scope != "session":
+            if is_in_scope or other.author == "person":
                 return other, None
+            if other.scope != "session":  # One project's fact must not rewrite every project's.
+                return None, other
     return None, None
 
 
 def _decides(word: str) -> bool:
     return word in _NEGATIONS or word == "always" or word.isdigit()
+
+
+def _spare_persons(lessons: Lessons, writer: Writer, lesson: Lesson) -> None:
+    if writer.author != "person" and lesson.kind in ("skill", "subagent"):
+        for other in lessons.visible(writer.viewer, lesson.kind):
+            if other.author == "person" and other.module == lesson.module:
+                raise UsageError(f"A person's {lesson.kind} has the name {lesson.module!r}. Pick another.")
 
 
 def _validate(lesson: Lesson, writer: Writer) -> None:

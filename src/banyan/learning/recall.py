@@ -56,19 +56,22 @@ def recall(
     lines += [
         f"{_line(each)}{' (This replaces what you were told before.)' * (each in changed)}" for each in new
     ]
-    lines += [
-        f"- Withdrawn; do not rely on it or use it: {lessons.versions(each)[-1].title}" for each in gone
-    ]
+    lines += [f"- Withdrawn; do not rely on it or use it: {_title(lessons, each)}" for each in gone]
     if left_out > 0:
         lines.append(f"{left_out:,} more are not shown; rlm.harness.search(text) finds them.")
     return Recall("\n".join(lines), {each.id: each.version for each in new}, gone)
+
+
+def _title(lessons: Lessons, lesson: str) -> str:
+    """An imported session may have seen a lesson that this home never had."""
+    return next((each.title for each in reversed(lessons.versions(lesson))), lesson)
 
 
 def _unshadowed(narrowest_first: list[Lesson]) -> list[Lesson]:
     by_name: dict[str, Lesson] = {}
     for lesson in narrowest_first:
         # An agent's note must not hide a person's.
-        by_name.setdefault(lesson.id if lesson.kind == "prompt" else lesson.name, lesson)
+        by_name.setdefault(lesson.id if lesson.kind == "prompt" else lesson.module, lesson)
     return sorted(by_name.values(), key=lambda each: each.author != "person")
 
 

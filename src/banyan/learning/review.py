@@ -30,7 +30,12 @@ def history(lessons: Lessons, lesson: str) -> list[LessonView]:
 
 
 def head(lessons: Lessons, lesson: str) -> Lesson:
-    return latest(_versions(lessons, lesson))
+    """The version that `ID@VERSION` names, or for a plain id the latest."""
+    name, at, number = lesson.partition("@")
+    versions = [each for each in _versions(lessons, name) if not at or str(each.version) == number]
+    if not versions:
+        raise UsageError(f"{name} has no version {number!r}.")
+    return latest(versions)
 
 
 def approve(lessons: Lessons, ids: Sequence[str], *, everything: bool, force: bool) -> list[Lesson]:
@@ -46,6 +51,10 @@ def approve(lessons: Lessons, ids: Sequence[str], *, everything: bool, force: bo
             raise UsageError(
                 f"{lesson.id} is {lesson.status}. Read it with `banyan lessons show`; --force approves it."
             )
+        if any(
+            each.status == "active" and each.version > lesson.version for each in lessons.versions(lesson.id)
+        ):
+            raise UsageError(f"A later version of {lesson.id} is active. Revert that first.")
         approved.append(lessons.decide(lesson, "approved by a person", status="active", flags=()))
     return approved
 
@@ -64,6 +73,7 @@ def reject(lessons: Lessons, ids: Sequence[str]) -> list[Lesson]:
 
 def trail(lessons: Lessons, versions: Sequence[Lesson]) -> Trail:
     """What reverting these versions takes back, who saw them, and what those sessions wrote afterwards."""
+    versions = lessons.with_heirs(versions)
     reverted = [each for each in versions if each.status in STANDING]
     known = {(each.id, each.version) for each in versions}
     seen_by: dict[str, None] = {}

@@ -32,6 +32,8 @@ _COPIED: tuple[type[ev.Event], ...] = (
     ev.Compacted,
     ev.Stripped,
     ev.GoalChanged,
+    ev.Recalled,
+    ev.Consulted,
     ev.Settled,
 )
 

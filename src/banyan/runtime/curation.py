@@ -56,7 +56,11 @@ def _decide(scheduler: Scheduler, command: c.Approve | c.Reject | c.Revert | c.R
             return _revert(scheduler, command)
         case c.RecordTrial():
             tried = lessons.versions(command.lesson)[command.version - 1]
-            status = "active" if command.promote and tried.status == "pending" else tried.status
+            status = (
+                "active"
+                if command.promote and tried.status == "pending" and not tried.flags
+                else tried.status
+            )
             return lessons.decide(tried, command.summary, status=status, trials=tried.trials + 1)
         case c.Seed():
             for each in command.lessons:

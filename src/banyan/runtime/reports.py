@@ -83,9 +83,7 @@ def result(session: Session) -> Result:
         waiting = session.host.feed.approvals_for(session.id)
         status, answer = "paused", settling.answer_so_far(session, or_output=True)
         reason = _asking(waiting[0]) if waiting else session.tree.root.row.reason
-    pending = dict.fromkeys(
-        each.id for each in session.host.lessons.of_tree(row.tree) if each.status == "pending"
-    )
+    pending = session.host.lessons.awaiting_review(row.tree)
     return Result(
         row.id, status, answer, usage, reason, session.host.tables.integrity_events(row.tree), tuple(pending)
     )

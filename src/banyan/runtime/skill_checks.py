@@ -31,11 +31,11 @@ async def check(host: Host, access: Access, cwd: Path, skill: Lesson, others: Se
             raise UsageError("A skill's check cannot call models, agents or tools.")
         return sources.get(str(payload.get("module"))) if name == "skill.source" else None
 
-    confined = access.of_child(names.new_id(), "workspace" if support().files else None, has_worktree=False)
+    confined = access.of_child(names.new_id(), "read-only" if support().files else None, has_worktree=False)
     folder, settings = host.home.session_folder(access.tree, confined.session), access.settings
     env = confined.environment(Environment(access.env).for_kernel(settings.pass_env))
     spec = KernelSpec(
-        cwd, env, folder, confined.overlay, settings.python, {}, confined.grant, **machine_limits(settings)
+        cwd, env, folder, access.overlay, settings.python, {}, confined.grant, **machine_limits(settings)
     )
     try:
         kernel = await host.kernels.start(spec, on_request=answer, on_output=lambda text: None)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -57,8 +57,26 @@ class Lessons:
         return decided
 
     def quarantine(self, tree: str) -> None:
-        for lesson in self._where("tree = ? AND status IN ('active', 'pending')", tree):
-            self.decide(lesson, "quarantined: its tree had an integrity event", status="quarantined")
+        for lesson in self.with_heirs(self.of_tree(tree)):
+            if lesson.status in ("active", "pending"):
+                self.decide(
+                    lesson, f"quarantined: the tree {tree} had an integrity event", status="quarantined"
+                )
+
+    def with_heirs(self, versions: Iterable[Lesson]) -> list[Lesson]:
+        """These versions, and those that agents edited from them while keeping their code or content."""
+        found = list(versions)
+        for source in found:
+            for later in self.versions(source.id):
+                keeps = later.content == source.content or (source.code and later.code == source.code)
+                if (
+                    later.based_on == source.version
+                    and later.author != "person"
+                    and keeps
+                    and later not in found
+                ):
+                    found.append(later)
+        return found
 
     def note_use(self, lesson: str, session: str, at: float, *, calls: int = 0, failures: int = 0) -> None:
         self._db.execute(
@@ -87,7 +105,12 @@ class Lessons:
         shared = self._where(_shared(viewer) + named, kind, *viewer.owners, *([] if name is None else [name]))
         found = [each for each in shared if each.id not in own]
         found += [each for each in own.values() if not each.deleted and name in (None, each.name)]
-        return sorted(found, key=lambda each: (viewer.owners.index(each.owner), -each.updated_at))
+        # Skills and specs are used by name, and no agent's may take the place of a person's.
+        by_name = kind in ("skill", "subagent")
+        return sorted(
+            found,
+            key=lambda e: (by_name and e.author != "person", viewer.owners.index(e.owner), -e.updated_at),
+        )
 
     def count(self, viewer: Viewer, kind: Kind) -> int:
         own = self._pending(viewer, kind)
@@ -136,6 +159,9 @@ class Lessons:
     def of_tree(self, tree: str) -> list[Lesson]:
         return self._where("tree = ? ORDER BY seq", tree)
 
+    def awaiting_review(self, tree: str) -> list[str]:
+        return [lesson for kind in get_args(Kind) for lesson in self._own_pending(tree, kind)]
+
     def of_sessions(self, sessions: Iterable[str]) -> list[Lesson]:
         return [each for session in sessions for each in self._where("session = ? ORDER BY seq", session)]
 
@@ -154,15 +180,22 @@ class Lessons:
         return {lesson: Record(n, int(done), int(undone), *rest) for lesson, n, done, undone, *rest in rows}
 
     def _pending(self, viewer: Viewer, kind: Kind) -> dict[str, Lesson]:
+        return {
+            name: each
+            for name, each in self._own_pending(viewer.tree, kind).items()
+            if each.owner in viewer.owners
+        }
+
+    def _own_pending(self, tree: str | None, kind: Kind) -> dict[str, Lesson]:
         """The tree's own unreviewed versions that are newer than what everyone sees."""
         pending = self._where(
             """tree = ? AND kind = ? AND status = 'pending' AND NOT EXISTS (SELECT 1 FROM lessons later
             WHERE later.id = lessons.id AND later.version > lessons.version AND later.status = 'active')
             ORDER BY version""",
-            viewer.tree,
+            tree,
             kind,
         )
-        return {each.id: each for each in pending if each.owner in viewer.owners}
+        return {each.id: each for each in pending}
 
     def _share(self, lesson: str) -> None:
         self._db.execute(

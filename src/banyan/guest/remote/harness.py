@@ -78,7 +78,10 @@ def list(kind: str | None = None, *, global_: bool = False, scope: str | None = 
 
 def search(query: str, limit: int = 10, kind: str | None = None) -> builtins.list[Entry]:
     """The lessons most relevant to `query`."""
-    return [Entry(each) for each in _ask("harness.search", query=query, limit=limit, kind=kind)]
+    return [
+        Entry(each)
+        for each in _ask("harness.search", query=query, limit=limit, kind=kind and _KINDS.get(kind, kind))
+    ]
 
 
 def overview(*, max_entries_per_kind: int = 20, **where: Any) -> str:

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,10 +23,20 @@ _kernel_pid: int | None = None
 
 
 class Skill(ModuleType):
-    """A skill's module. If it has a `run` function, calling the module calls that."""
+    """A skill's module. If it has a `run` function, `await module(...)` calls that."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.run(*args, **kwargs)
+    async def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.run(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    def __getattr__(self, name: str) -> Any:
+        """A newer version may have the name."""
+        if not name.startswith("_") and (guard := vars(self).get("__guard__")) and os.getpid() == _kernel_pid:
+            with suppress(RuntimeError):
+                guard.refresh(is_call=False)
+        if name not in vars(self):
+            raise AttributeError(f"The skill {self.__name__} has no {name!r}.")
+        return vars(self)[name]
 
 
 class Unimported:
@@ -41,7 +51,8 @@ class Unimported:
         return getattr(importlib.import_module(self._skill_name), name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.run(*args, **kwargs)
+        module: Any = importlib.import_module(self._skill_name)
+        return module(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<skill; see: import {self._skill_name}; help({self._skill_name})>"
@@ -88,13 +99,28 @@ class _Guard:
         names["__file__"] = filename
         exec(compile(code, filename, "exec"), names)
         for name, value in list(names.items()):
-            is_own = str(getattr(value, "__module__", "")).partition(".")[0] == self._name
-            if is_own and inspect.isfunction(value) and not name.startswith("_"):
+            if str(getattr(value, "__module__", "")).partition(".")[0] != self._name:
+                continue
+            if inspect.isclass(value):
+                self._guard_methods(value)
+            elif (inspect.isfunction(value) or hasattr(value, "__wrapped__")) and not name.startswith("_"):
                 names[name] = self._guarded(value, name)
-            elif is_own and inspect.isclass(value):
-                for method, function in list(vars(value).items()):
-                    if inspect.isfunction(function) and not method.startswith("_"):
-                        setattr(value, method, self._guarded(function, None))
+        names["__guard__"] = self
+
+    def refresh(self, *, is_call: bool) -> None:
+        """Load a newer version if there is one. Raises RuntimeError if the skill has been withdrawn."""
+        payload = {"module": self._name, "version": self._version, "is_first": is_call}
+        if newer := host.request_blocking("skill.call", payload):
+            self.load(newer)
+
+    def _guard_methods(self, kind: type) -> None:
+        for name, member in list(vars(kind).items()):
+            if name.startswith("_") and name != "__call__":
+                continue
+            if isinstance(member, staticmethod | classmethod):
+                setattr(kind, name, type(member)(self._guarded(member.__func__, None)))
+            elif inspect.isfunction(member):
+                setattr(kind, name, self._guarded(member, None))
 
     def _guarded(self, function: Callable[..., Any], name: str | None) -> Callable[..., Any]:
         version = self._version
@@ -118,11 +144,8 @@ class _Guard:
         cell, (checked_cell, checked_at) = _cell(), self._checked
         in_kernel = os.getpid() == _kernel_pid
         if in_kernel and (cell != checked_cell or time.monotonic() > checked_at + _RECHECK_S):
-            payload = {"module": self._name, "version": self._version, "is_first": cell != checked_cell}
-            newer = host.request_blocking("skill.call", payload)
+            self.refresh(is_call=cell != checked_cell)
             self._checked = cell, time.monotonic()
-            if newer:
-                self.load(newer)
         try:
             yield
         except Exception:
@@ -141,6 +164,11 @@ def _cell() -> object:
 
 def load_stored(name: str) -> None:
     """Import the host's copy of a skill, even if a file of that name is nearer."""
+    installed = PathFinder.find_spec(name, [folder for folder in sys.path if folder])
+    if installed and installed.origin:
+        raise ImportError(
+            f"An installed package is named {name}, and would be imported instead. Pick another id."
+        )
     spec = _Importer().find_spec(name)
     assert spec and spec.loader
     spec.loader.exec_module(sys.modules.setdefault(name, importlib.util.module_from_spec(spec)))
