@@ -30,7 +30,7 @@ def make_task(folder: Path, seed: int) -> dict[str, str]:
     return {"prompt": f"What is the total amount for {customer}?", "context": str(path), "answer": str(total)}
 
 
-def main(count: int = 10) -> None:
+def main(count: int = 6) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (project := folder / "project").mkdir()

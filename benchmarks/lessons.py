@@ -15,7 +15,7 @@ from banyan.store.lessons import Lessons, Viewer
 from banyan.store.log import Log
 
 LESSONS = 10_000
-TRIALS = 10_000
+TRIALS = 2000
 
 
 def measure_recall(rng: random.Random) -> None:

@@ -1,7 +1,8 @@
 """The harness's own time for a step: reading the reply, the log, the ledger, a cell, and the next request.
 
 The model is a loopback server that sends a fixed reply without parsing the request. The sandbox, snapshots
-and durability are on. Each figure is the time between two requests, so it includes that server.
+and durability are on; automatic refinement, which would take some of the replies, is off.
+Each figure is the time between two requests, so it includes that server.
 """
 
 import json
@@ -10,6 +11,7 @@ import socket
 import statistics
 import tempfile
 import time
+import timeit
 from itertools import pairwise
 from multiprocessing.connection import Connection
 
@@ -49,8 +51,12 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as project:
         multiprocessing.Process(target=serve, args=(listener, theirs), daemon=True).start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        result = banyan.run("Count.", model="scripted", base_url=url, context_window="1M", cwd=project)
+        result = banyan.run(
+            "Count.", model="scripted", base_url=url, context_window="1M", refine_every=0, cwd=project
+        )
     assert result.answer == "done", result
+    yardstick_ms = min(timeit.repeat("sum(range(10**6))", number=1, repeat=10)) * 1000
+    print(f"the machine's speed just now: sum(range(10**6)) takes {yardstick_ms:.0f} ms")
     # The first step also starts the kernel.
     steps_ms = [(later - earlier) * 1000 for earlier, later in pairwise(ours.recv())][1:]
     for title, part in (

@@ -26,7 +26,12 @@ def start_if_due(session: Session, model: Model) -> None:
     if session.refining:
         return
     wish, session.wish = session.wish, None
-    if not wish and _can_spare(session, model) and (trigger := _trigger(session)):
+    if (
+        not wish
+        and session.steps_to_next_look <= 0
+        and _can_spare(session, model)
+        and (trigger := _trigger(session))
+    ):
         wish = Wish(trigger, is_asked=False)
     if wish:
         task = session.host.spawn(_in_background(session, wish))
@@ -110,7 +115,8 @@ def _trigger(session: Session) -> str | None:
             passed.add(ran.gate)
         elif not ran.passed and ran.gate in passed:
             return f"the gate {ran.gate} failed and then passed"
-    return f"{every} steps" if log.count(session.id, "replied", after=since) >= every else None
+    session.steps_to_next_look = every - log.count(session.id, "replied", after=since)
+    return f"{every} steps" if session.steps_to_next_look <= 0 else None
 
 
 def _can_spare(session: Session, model: Model) -> bool:

@@ -197,6 +197,8 @@ class Session:
         self.compaction_focus: str | None = None
         self.recalled: tuple[int, int] | None = None
         """The lessons' revision and the last compaction, when lessons were last chosen for it."""
+        self.steps_to_next_look = 0
+        """Until the log is next read for a reason to refine. A compaction or a gate makes it 0."""
         self.wish: Wish | None = None
         self.refining: tuple[Wish, asyncio.Task[None]] | None = None
         self.cut_short: str | None = None
@@ -282,6 +284,10 @@ class Session:
         match event:
             case ev.CallEnded():
                 self.account.book(Amount.of(event.usage, event.is_step, event.opened_turn))
+            case ev.Replied():
+                self.steps_to_next_look -= 1
+            case ev.Compacted() | ev.GateRan():
+                self.steps_to_next_look = 0
             case ev.CellStarted():
                 self.cell = event.id
             case ev.Configured():

@@ -16,7 +16,8 @@ from banyan.core.lessons import Kind, Lesson, Record
 from banyan.store.terms import terms
 
 _decode = msgspec.json.Decoder(Lesson).decode
-_MOST_QUERY_TERMS = 32
+_MOST_TERMS_COUNTED = 64
+_MOST_TERMS_RANKED = 16
 
 
 class Viewer(NamedTuple):
@@ -127,9 +128,11 @@ class Lessons:
         return None
 
     def search(self, viewer: Viewer, text: str, limit: int, kind: Kind | None = None) -> list[Lesson]:
-        """The most relevant first. Longer words stand in for rarer ones when the text is long."""
-        words = sorted(dict.fromkeys(terms(text[:20_000])), key=len, reverse=True)[:_MOST_QUERY_TERMS]
-        if not words:
+        """The most relevant first. Ranking costs time for each word, so it uses only the rarest that occur."""
+        longest = sorted(dict.fromkeys(terms(text[:20_000])), key=len, reverse=True)[:_MOST_TERMS_COUNTED]
+        counting = "SELECT count(*) FROM lesson_words WHERE lesson_words MATCH ?"
+        counts = {word: self._db.execute(counting, (f'"{word}"',)).fetchone()[0] for word in longest}
+        if not (words := sorted(filter(counts.get, counts), key=counts.__getitem__)[:_MOST_TERMS_RANKED]):
             return []
         rows = self._db.execute(
             "SELECT rowid FROM lesson_words WHERE lesson_words MATCH ? ORDER BY rank",
