@@ -89,7 +89,7 @@ def _start(folder: str, order: dict[str, Any], network: list[int]) -> tuple[int,
     return pid, pipe
 
 
-def _limiter(plan: dict[str, Any], log: Log) -> Callable[[], float | None]:
+def _limiter(plan: dict[str, Any], on_kill: Callable[[str], None]) -> Callable[[], float | None]:
     """A function that enforces the limits if that is due, and returns how long to wait at most."""
     if sys.platform != "linux" or (plan["memory_limit"] is None and plan["process_limit"] is None):
         return lambda: None
@@ -104,7 +104,7 @@ def _limiter(plan: dict[str, Any], log: Log) -> Callable[[], float | None]:
             with suppress(OSError):
                 for excess in watch.check(sessions):
                     if not excess.keeper_to_blame:
-                        log.write(f"\n[{excess.text}]\n".encode())
+                        on_kill(excess.text)
             due = time.monotonic() + INTERVAL_S
         return INTERVAL_S
 
@@ -128,7 +128,14 @@ def main(folder: str, alive: int, network: list[int]) -> None:
     os.write(begin, b".")
 
     log = Log(folder)
-    enforce = _limiter(order["plan"], log)
+    was_killed = False
+
+    def on_kill(reason: str) -> None:
+        nonlocal was_killed
+        was_killed = True
+        log.write(f"\n[{reason}]\n".encode())
+
+    enforce = _limiter(order["plan"], on_kill)
     watched = [pipe, woken]
     while True:
         exited, ending = os.waitpid(pid, os.WNOHANG)
@@ -139,9 +146,11 @@ def main(folder: str, alive: int, network: list[int]) -> None:
                 log.write(data)
         if exited:
             break
+    # A shell whose children are killed first can exit with 0 before its own turn comes.
+    returncode = os.waitstatus_to_exitcode(ending) or (-signal.SIGKILL if was_killed else 0)
     # The host made this file, full of spaces, so that a full disk cannot lose the status.
     with suppress(OSError), open(os.path.join(folder, "status"), "r+b", buffering=0) as status:
-        status.write(b"%d" % os.waitstatus_to_exitcode(ending))
+        status.write(b"%d" % returncode)
     os.close(alive)
     while True:  # What the command left running would die of a closed pipe.
         if select.select([pipe], [], [], enforce())[0]:
