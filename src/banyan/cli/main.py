@@ -1,33 +1,77 @@
 """The `banyan` command."""
 
 import codecs
+import difflib
+import importlib
+import importlib.util
 import io
 import sys
 
 import click
 
-from banyan.cli import control, host, lessons, permissions, reading, run, schedule, transfer
 from banyan.cli.base import home_option, say
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.version import VERSION
 
-_COMMANDS = [
-    *(run.run, run.wait),
-    *(reading.list_sessions, reading.show_session, reading.log, reading.usage, reading.search),
-    *(control.send, control.stop, control.rename, control.delete, control.fork, control.rewind),
-    *(permissions.approve, permissions.deny, permissions.trust),
-    *(lessons.lessons, lessons.refine),
-    *(transfer.export, transfer.import_tree, schedule.schedule, host.status, host.shutdown, host.doctor),
-]
+# By module of this package: each command, with its function's name where that differs.
+_COMMANDS = {
+    "run": "run wait",
+    "interactive": "chat agents attach",
+    "reading": "list:list_sessions show:show_session log usage search",
+    "control": "send stop rename delete fork rewind",
+    "permissions": "approve deny trust",
+    "lessons": "lessons refine",
+    "export": "export",
+    "transfer": "import:import_tree",
+    "schedule": "schedule",
+    "evals": "eval:evaluate",
+    "accounts": "login logout models",
+    "mcp": "mcp",
+    "protocols": "acp rpc schema",
+    "host": "status shutdown doctor",
+}
+_PLACES = {
+    entry.partition(":")[0]: (module, entry.rpartition(":")[2])
+    for module, entries in _COMMANDS.items()
+    if importlib.util.find_spec(f"banyan.cli.{module}")
+    for entry in entries.split()
+}
+
+
+class _Commands(click.Group):
+    """Imports only the command that is used. Arguments that name none are those of `chat`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*_PLACES, *self.commands])
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in _PLACES:
+            return self.commands.get(name)
+        module, function = _PLACES[name]
+        command: click.Command = getattr(importlib.import_module(f"banyan.cli.{module}"), function)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = 2 if args[:1] == ["--home"] else int(bool(args) and args[0].startswith("--home="))
+        first, known = args[own] if args[own:] else "", self.list_commands(ctx)
+        if first in (*known, "-h", "--help", "--version") or not (first or sys.stdin.isatty()):
+            return super().parse_args(ctx, args)
+        # A mistyped command must not become a paid prompt.
+        if close := difflib.get_close_matches(first, known, n=1, cutoff=0.7):
+            raise click.UsageError(f"No such command {first!r}. Did you mean {close[0]}?", ctx)
+        return super().parse_args(ctx, [*args[:own], "chat", *args[own:]])
 
 
 @click.group(
-    commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
 @click.version_option(VERSION, prog_name="banyan")
 @home_option
 def cli() -> None:
-    """Banyan runs an agent on a long job. Start with: banyan run "TASK" --context FILE"""
+    """Banyan runs an agent on a long job.
+
+    `banyan [TASK]` opens the terminal interface. In a script: banyan run "TASK" --context FILE
+    """
 
 
 @cli.command("help")

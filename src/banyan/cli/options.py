@@ -25,7 +25,14 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "max_output_tokens": ("N", "The longest reply."),
     "price": ("IN,OUT[,CACHED]", "US dollars per million tokens."),
     "tool_calls": ("native|text", "How the model asks for a cell."),
-    "profile": ("full|small", "The prompt: for strong models, or the short one."),
+    "profile": ("NAME", "full, or small for weak models. Baselines: shell, and plain for one call."),
+    "system_prompt": ("TEXT", "Replace the system prompt."),
+    "append_system_prompt": ("TEXT", "Add to the system prompt."),
+    "without": (
+        "FEATURE",
+        "Switch off children, messaging, llm, compaction, refinement or a kind of lesson.",
+    ),
+    "bare": (None, "Use no settings files, project instructions, skills on disk or MCP servers."),
     "max_tokens": ("N", "Uncached input plus output, for the whole tree, such as 200k."),
     "max_cost": ("USD", "For the whole tree, cache reads included."),
     "max_time": ("2h", "For the whole tree."),
@@ -47,6 +54,7 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "memory_limit": ("8GB", "For one kernel or job. Default: three quarters of the machine's."),
     "process_limit": ("N", "For one kernel or job. Default: 2048."),
     "tools": ("FILE", "A Python file whose functions run outside the sandbox as tools. Repeatable."),
+    "mcp_config": ("FILE", "More MCP servers, as `mcpServers` JSON. Repeatable."),
     "protect": ("GLOB", "Files that must stay unchanged, as in .gitignore. Repeatable."),
     "autonomous": (None, "Go on after every turn, until the gates pass or a limit is reached."),
     "gate": ("CMD", "The run ends when this exits 0. Repeatable; implies --autonomous."),
@@ -54,8 +62,19 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "gate_attempts": ("N", "End the run when the gates have failed this many times."),
     "learn": ("off|session|review|trial|auto", "How far lessons may travel. Default: review."),
     "goal": (None, "Go on until the agent calls goal.complete()."),
+    "trace": (None, "Send OpenTelemetry spans to the collector that OTEL_* names."),
 }
-_REPEATABLE = ("gate", "pass_env", "allow_write", "allow_read", "hide", "tools", "protect")
+_REPEATABLE = (
+    "gate",
+    "pass_env",
+    "allow_write",
+    "allow_read",
+    "hide",
+    "tools",
+    "protect",
+    "without",
+    "mcp_config",
+)
 
 
 def _flags(table: Mapping[str, tuple[str | None, str]]) -> Callable[[F], F]:

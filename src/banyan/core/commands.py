@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from banyan.core.lessons import Edit, Lesson
+from banyan.core.messages import Image
 
 
 class _Command(Struct, frozen=True, kw_only=True, tag_field="command", tag=str.lower):
@@ -35,6 +36,8 @@ class Start(_Command, frozen=True):
     data: Any = None
     name: str | None = None
     ask_before_download: bool = False
+    images: tuple[Image, ...] = ()
+    """Files' contents, which the host checks and shrinks."""
 
 
 class Send(_Command, frozen=True):
@@ -47,6 +50,102 @@ class Send(_Command, frozen=True):
     options: dict[str, Any] = {}
     inputs: tuple[Input, ...] = ()
     data: Any = None
+    images: tuple[Image, ...] = ()
+
+
+class Configure(_Command, frozen=True):
+    """Change settings from the next step on, without starting a turn. `gate=[]` removes the gates."""
+
+    session: str
+    origin: Origin
+    options: dict[str, Any]
+
+
+class Tell(_Command, frozen=True):
+    """Leave a note that the agent reads at its next step, and that does not cause one."""
+
+    session: str
+    text: str
+
+
+class Withdraw(_Command, frozen=True):
+    """Take back a person's unread message. Returns its text."""
+
+    session: str
+    message: int
+
+
+class Interrupt(_Command, frozen=True):
+    """End the session's own call or cell, and its turn. Unread messages then start the next one.
+
+    Its children and jobs go on. If there are none of those either, it settles as interrupted.
+    """
+
+    session: str
+
+
+class RestartKernel(_Command, frozen=True):
+    """Kill the kernel. A running cell ends as died, and the next one starts from the last snapshot."""
+
+    session: str
+
+
+class Compact(_Command, frozen=True):
+    """Summarise the history now, or in mid-turn before the next step. Returns whether it is done already."""
+
+    session: str
+    origin: Origin
+    instructions: str = ""
+
+
+class Aside(_Command, frozen=True):
+    """Put a question to the session's model, leaving its history alone. Returns the answer."""
+
+    session: str
+    origin: Origin
+    question: str
+
+
+class SetGoal(_Command, frozen=True):
+    """Pause, resume or clear the goal. `Send` with the option `goal` sets a new one."""
+
+    session: str
+    origin: Origin
+    status: Literal["active", "paused", "complete"]
+
+
+class Inspect(_Command, frozen=True):
+    """The session's settings, and what fills its context."""
+
+    session: str
+
+
+class Variables(_Command, frozen=True):
+    session: str
+
+
+class History(_Command, frozen=True):
+    """The session's last events before `before`, oldest first, leaving out what a rewind abandoned."""
+
+    session: str
+    before: int | None = None
+    limit: int = 200
+    types: tuple[str, ...] = ()
+    """Only events of these types, if any are given."""
+
+
+class Survey(_Command, frozen=True):
+    """Every session and what it is doing. With `since`, wait for a change and give only what changed."""
+
+    since: str | None = None
+    tree: str | None = None
+
+
+class Preview(_Command, frozen=True):
+    """The settings that a new tree would have."""
+
+    origin: Origin
+    options: dict[str, Any] = {}
 
 
 class Wait(_Command, frozen=True):
@@ -63,6 +162,7 @@ class Watch(_Command, frozen=True):
     until: Literal["now", "settled", "never"] = "settled"
     live: bool = False
     """Include deltas. A client that falls behind misses some of those, and no stored event."""
+    descendants: bool = True
 
 
 class Stop(_Command, frozen=True):
@@ -225,6 +325,19 @@ class Shutdown(_Command, frozen=True):
 Command = (
     Start
     | Send
+    | Configure
+    | Tell
+    | Withdraw
+    | Interrupt
+    | RestartKernel
+    | Compact
+    | Aside
+    | SetGoal
+    | Inspect
+    | Variables
+    | History
+    | Survey
+    | Preview
     | Wait
     | Watch
     | Stop

@@ -16,6 +16,8 @@ Source = Literal[
 ]
 Mode = Literal["steer", "follow_up", "note"]
 """A message is read at the next step, after the turn, or at the next step without causing one."""
+StoppedBy = Literal["provider", "model", "harness", "tokens", "cost", "time", "steps", "turns"]
+"""Whose failure ended a session (a model's is getting stuck), or which limit did."""
 JobKind = Literal["job", "service", "command"]
 """The agent's job, which the tree waits for; its service, which it does not; or a gate or git command."""
 
@@ -66,7 +68,8 @@ class Dismissed(BaseEvent, frozen=True):
 class PromptFixed(BaseEvent, frozen=True):
     profile: str
     system: str
-    tool: Tool
+    tool: Tool | None
+    """None only in the `plain` profile."""
     examples: tuple[Message, ...] = ()
 
 
@@ -76,6 +79,7 @@ class MessageQueued(BaseEvent, frozen=True):
     mode: Mode = "steer"
     sender: str | None = None
     """The id of the session, job or schedule that sent it."""
+    images: tuple[Image, ...] = ()
 
 
 class MessageWithdrawn(BaseEvent, frozen=True):
@@ -91,6 +95,7 @@ class Delivery(Struct, frozen=True):
 
 class Delivered(BaseEvent, frozen=True):
     items: tuple[Delivery, ...]
+    images: tuple[Image, ...] = ()
 
 
 class CallStarted(BaseEvent, frozen=True):
@@ -321,6 +326,10 @@ class Resumed(BaseEvent, frozen=True):
     pass
 
 
+class Interrupted(BaseEvent, frozen=True):
+    """A person ended the session's turn. Its children and jobs go on."""
+
+
 class Notice(BaseEvent, frozen=True):
     """Something for the user to know. The model does not see it."""
 
@@ -331,6 +340,7 @@ class Settled(BaseEvent, frozen=True):
     status: Status
     answer: Any
     reason: str | None = None
+    stopped_by: StoppedBy | None = None
 
 
 class Delta(BaseEvent, frozen=True):
@@ -380,6 +390,7 @@ Event = (
     | Rewound
     | Paused
     | Resumed
+    | Interrupted
     | Notice
     | Settled
     | Delta

@@ -38,6 +38,7 @@ Part = Text | Reasoning | ToolCall
 
 class UserMessage(_Tagged, frozen=True):
     text: str
+    images: tuple[Image, ...] = ()
 
 
 class AssistantMessage(_Tagged, frozen=True):

@@ -14,6 +14,12 @@ from banyan.core.usage import Price
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 LIMITS = ("max_tokens", "max_cost", "max_time", "max_steps", "max_turns")
 Sandbox = Literal["workspace", "read-only", "off"]
+ProfileName = Literal["full", "small", "shell", "plain"]
+"""The REPL with the full or the short prompt; or as baselines, only a shell, or one call with no tool."""
+Feature = Literal[
+    "children", "messaging", "llm", "compaction", "refinement", "prompt", "memory", "skill", "subagent"
+]
+"""What an ablation can switch off. The last four are the kinds of lesson."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -29,7 +35,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     price: Price | None = None
     tool_calls: Literal["native", "text"] | None = None
-    profile: Literal["full", "small"] | None = None
+    profile: ProfileName | None = None
+    system_prompt: str | None = None
+    append_system_prompt: str | None = None
+    without: tuple[Feature, ...] = ()
+    bare: bool = False
+    """Take nothing from the user's or the project's files: settings, instructions, skills, MCP, plug-in tools."""
 
     max_tokens: int | None = None
     max_cost: float | None = None
@@ -61,6 +72,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """Bytes for one kernel or job; by default three quarters of the machine's memory."""
     process_limit: int = 2048
     tools: tuple[str, ...] = ()
+    mcp_config: tuple[str, ...] = ()
+    """Files of `mcpServers` JSON, besides the user's own."""
     protect: tuple[str, ...] = ()
 
     autonomous: bool = False
@@ -72,6 +85,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     learn: Learn = "review"
     refine_every: int = 50
     """Steps between automatic refinements. 0 turns off every automatic one."""
+
+    trace: bool = False
+    """Send OpenTelemetry spans to the collector that the `OTEL_*` variables name."""
 
     @property
     def has_limit(self) -> bool:
@@ -99,6 +115,10 @@ def _texts(value: object) -> tuple[str, ...]:
 
 def _names(value: object) -> tuple[str, ...]:
     return tuple(name for item in _texts(value) for name in item.replace(",", " ").split())
+
+
+def _features(value: object) -> tuple[str, ...]:
+    return tuple(map(_choice(*get_args(Feature)), _names(value)))
 
 
 def _switch(value: object) -> bool:
@@ -150,7 +170,11 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "max_output_tokens": _positive(parse_count),
     "price": _price,
     "tool_calls": _choice("native", "text"),
-    "profile": _choice("full", "small"),
+    "profile": _choice(*get_args(ProfileName)),
+    "system_prompt": _text,
+    "append_system_prompt": _text,
+    "without": _features,
+    "bare": _switch,
     "max_tokens": parse_count,
     "max_cost": parse_dollars,
     "max_time": parse_duration,
@@ -176,6 +200,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "memory_limit": _positive(parse_bytes),
     "process_limit": _positive(parse_count),
     "tools": _texts,
+    "mcp_config": _texts,
     "protect": _texts,
     "autonomous": _switch,
     "goal": _switch,
@@ -184,6 +209,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
     "gate_attempts": _positive(parse_count),
     "learn": _choice(*get_args(Learn)),
     "refine_every": parse_count,
+    "trace": _switch,
     "idle_unload": parse_duration,
     "kernel_memory": parse_bytes,
     "idle_exit": parse_duration,
@@ -191,7 +217,7 @@ _PARSERS: dict[str, Callable[[object], object]] = {
 SETTING_NAMES = tuple(_PARSERS)
 CONFINING = (
     *("sandbox", "allow_read", "allow_write", "hide", "no_network"),
-    *("memory_limit", "process_limit", "pass_env", "tools", "python"),
+    *("memory_limit", "process_limit", "pass_env", "tools", "mcp_config", "python"),
 )
 """The settings that a kernel is started with. They are the root's, and changing one restarts kernels."""
 

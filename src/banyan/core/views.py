@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from banyan.core.events import ApprovalAsked, Schedule, Status
+from banyan.core.events import ApprovalAsked, Schedule, Status, StoppedBy
+from banyan.core.settings import Settings
 from banyan.core.usage import Purpose, Usage
 
 EXPORT_FORMAT = 1
@@ -29,6 +30,7 @@ class Result(Struct, frozen=True, tag_field="type", tag="result"):
     """Changes to protected files and denied requests, in the whole tree."""
     pending_lessons: tuple[str, ...] = ()
     """What the tree has learned that awaits review or a trial."""
+    stopped_by: StoppedBy | None = None
 
 
 class SessionView(Struct, frozen=True, kw_only=True):
@@ -66,6 +68,39 @@ class SessionDetail(SessionView, frozen=True, kw_only=True):
     integrity_events: int
     approvals: tuple[ApprovalAsked, ...]
     """Requests of the session and its descendants that wait for a person."""
+
+
+Condition = Literal["running", "waiting", "needs_you", "idle", "inactive", "failed"]
+
+
+class AgentView(SessionView, frozen=True, kw_only=True):
+    condition: Condition
+    activity: str
+    """One line on what it does, what it waits for, or how it ended."""
+
+
+class Changes(Struct, frozen=True):
+    revision: str
+    """Pass it to the next `Survey`."""
+    is_whole: bool
+    """`agents` is every session, parents first. Otherwise it is those that changed."""
+    agents: tuple[AgentView, ...]
+
+
+class ContextView(Struct, frozen=True, kw_only=True):
+    settings: Settings
+    model: str
+    window: int | None
+    """None if the model has not been opened since the tree was loaded, and cannot be opened cheaply."""
+    tokens: int
+    parts: dict[str, int]
+    """What the tokens are, by our estimate: prompt, summary, instructions, code, cell output and so on."""
+
+
+class VariableView(Struct, frozen=True):
+    name: str
+    type: str
+    size_bytes: int
 
 
 class UsageRow(Struct, frozen=True):

@@ -16,12 +16,12 @@ from banyan.guest.text import NotTextError, decode, unix_lines
 from banyan.store.home import Home, user_config_folder
 from banyan.store.trust import is_trusted
 
-_PATHS = ("allow_read", "allow_write", "hide", "tools")
+_PATHS = ("allow_read", "allow_write", "hide", "tools", "mcp_config")
 _ADDED_TO = (*_PATHS, "protect", "pass_env")
 # A project's file may be the work of a stranger, or of the agent. Until it is trusted it cannot set these,
 _NEED_TRUST = (
     *("base_url", "python", "tools", "allow_read", "allow_write", "pass_env", "price"),
-    *("autonomous", "goal", "gate"),
+    *("autonomous", "goal", "gate", "mcp_config", "trace"),
 )
 # raise these,
 _CEILINGS = (*LIMITS, "max_depth", "max_agents", "max_concurrency", "memory_limit", "process_limit")
@@ -51,6 +51,8 @@ def session_settings(
 ) -> tuple[Settings, list[str]]:
     """The settings, and a warning if the project's file asks for what it is not trusted with."""
     settings, warnings = Settings(), []
+    if (alone := layer(settings, options, cwd, env)).bare:
+        return alone, []
     for file in _user_files(home, env):
         settings = layer(settings, file.values, file.path.parent, env, file.where)
     if project := project_file(cwd):

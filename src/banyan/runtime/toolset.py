@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from banyan.core.errors import UsageError
 from banyan.tools.files import ToolFiles, digest
@@ -35,6 +38,10 @@ class Toolset:
     def specs(self, only: Collection[str] | None = None) -> dict[str, ToolSpec]:
         every = (self._files.specs if self._files else {}) | self.functions.specs
         return {name: spec for name, spec in every.items() if only is None or name in only}
+
+    def for_kernel(self, only: Collection[str] | None) -> dict[str, Any]:
+        """What a kernel needs to offer these tools in its REPL."""
+        return {"tools": msgspec.to_builtins(list(self.specs(only).values()))}
 
     def box_of(self, name: str) -> Toolbox:
         return self._files if self._files and name in self._files.specs else self.functions

@@ -12,8 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-import msgspec
-
 from banyan.agent.transcript import Transcript
 from banyan.core import events as ev
 from banyan.core.errors import LimitReached
@@ -314,7 +312,7 @@ class Session:
     def _kernel_spec(self) -> KernelSpec:
         setup = {
             "context": str(context.manifest_path(self.inputs_folder)),
-            "tools": msgspec.to_builtins(list(self.tree.tools.specs(self.started.tools).values())),
+            **self.tree.tools.for_kernel(self.started.tools),
             "skills": [
                 *(each.module for each in self.visible("skill") if each.code),
                 *(each.module for each in self.tree.skill_files if each.package),
