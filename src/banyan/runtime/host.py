@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from banyan.core.errors import StoreError
-from banyan.core.events import ApprovalAnswered, ApprovalAsked
+from banyan.core.events import ApprovalAnswered, ApprovalAsked, Event
 from banyan.core.settings import HostSettings, Settings
 from banyan.kernel.pool import Kernels
 from banyan.models.provider import ModelSpec, Provider
@@ -54,6 +54,12 @@ class Host:
         self.tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def observe(self, tree_id: str, event: Event, settings: Settings, env: Mapping[str, str]) -> None:
+        """Pass a committed event on to hooks and tracing. It never waits and never raises."""
+
+    async def aclose_observers(self) -> None:
+        """Give hooks and tracing a moment to deal with the last events."""
 
     async def commit(self, write: Callable[[], T]) -> T:
         """Run `write` in a transaction. While the disk is full, wait and run it again."""
