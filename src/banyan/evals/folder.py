@@ -1,0 +1,49 @@
+"""Reading an evaluation's folder."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from banyan.core.errors import UsageError
+from banyan.evals.results import ATTEMPTS, MANIFEST, RESULTS_FORMAT, Attempt, Manifest
+
+T = TypeVar("T")
+
+
+class _Format(msgspec.Struct):
+    format: int = RESULTS_FORMAT
+
+
+def read(folder: Path) -> tuple[Manifest, list[Attempt]]:
+    """The manifest and every attempt, oldest first, with those that a later line replaces."""
+    return read_manifest(folder), read_lines(folder / ATTEMPTS, Attempt)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        content = (folder / MANIFEST).read_bytes()
+        if msgspec.json.decode(content, type=_Format).format > RESULTS_FORMAT:
+            raise UsageError(f"{folder} was written by a newer Banyan. Upgrade to read it.")
+        return msgspec.json.decode(content, type=Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(f"{folder} is not a folder of results: it has no {MANIFEST}.") from None
+    except (OSError, msgspec.DecodeError) as error:
+        raise UsageError(f"{folder / MANIFEST} cannot be read: {error}.") from None
+
+
+def read_lines(path: Path, kind: type[T]) -> list[T]:
+    """A last line that a kill cut short is passed over. Any other damage is an error."""
+    try:
+        lines = path.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return []
+    found, decoder = [], msgspec.json.Decoder(kind)
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                found.append(decoder.decode(line))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if number < len(lines):
+                raise UsageError(f"{path}, line {number} is damaged: {error}.") from None
+    return found
