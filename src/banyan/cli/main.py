@@ -39,7 +39,7 @@ _PLACES = {
 
 
 class _Commands(click.Group):
-    """Imports only the command that is used. Arguments that name none are those of `chat`."""
+    """Imports only the command that is used. Arguments that name none go to `chat`, or by `-p` and `--mode`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted([*_PLACES, *self.commands])
@@ -56,10 +56,25 @@ class _Commands(click.Group):
         first, known = args[own] if args[own:] else "", self.list_commands(ctx)
         if first in (*known, "-h", "--help", "--version") or not (first or sys.stdin.isatty()):
             return super().parse_args(ctx, args)
-        # A mistyped command must not become a paid prompt.
-        if close := difflib.get_close_matches(first, known, n=1, cutoff=0.7):
-            raise click.UsageError(f"No such command {first!r}. Did you mean {close[0]}?", ctx)
-        return super().parse_args(ctx, [*args[:own], "chat", *args[own:]])
+        return super().parse_args(ctx, [*args[:own], *self._with_command(ctx, args[own:])])
+
+    def _with_command(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and not args[0].startswith("-"):
+            from banyan.cli.aliases import REPLACED_COMMANDS
+
+            # A mistyped command must not become a paid prompt.
+            close = difflib.get_close_matches(args[0], self.list_commands(ctx), n=1, cutoff=0.7)
+            if advice := REPLACED_COMMANDS.get(args[0]) or (close and f"Did you mean {close[0]}?"):
+                raise click.UsageError(f"No such command {args[0]!r}. {advice}", ctx)
+        flags = args[: args.index("--")] if "--" in args else args
+        for at, word in enumerate(flags):
+            if word == "--mode" or word.startswith("--mode="):
+                end = at + 1 + (word == "--mode")
+                mode = args[at:end][-1].removeprefix("--mode=")
+                if mode == "daemon":
+                    raise click.UsageError("The daemon starts by itself. See `banyan status`.", ctx)
+                return [mode, *args[:at], *args[end:]] if mode in ("rpc", "acp") else ["run", *args]
+        return ["run" if {"-p", "--print", "-cp", "-pc"} & set(flags) else "chat", *args]
 
 
 @click.group(

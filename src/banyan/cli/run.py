@@ -1,89 +1,54 @@
 """`banyan run` and `banyan wait`."""
 
 import asyncio
-import os
-import shutil
 import signal
 import sys
-import tempfile
 import termios
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from banyan.api.client import origin
 from banyan.cli import base
-from banyan.cli.base import Text, ask, command, json_option, say, session_argument, show_json
+from banyan.cli.base import ask, command, json_option, say, session_argument, show_json
 from banyan.cli.describe import usage_table
-from banyan.cli.options import given, run_options
+from banyan.cli.launch import launch_options, launching
 from banyan.cli.progress import Progress
 from banyan.core import commands
-from banyan.core.commands import Input
 from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
 from banyan.core.events import ApprovalAsked
-from banyan.core.text import as_text, listing, valid_unicode
+from banyan.core.text import as_text, listing
 from banyan.core.usage import Usage
-from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
+from banyan.core.views import Result, SessionDetail, UsageReport
 from banyan.daemon.client import Daemon
-from banyan.guest.text import NotTextError, decode, unix_lines
-from banyan.store.home import private_folder
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "gate": 4, "paused": 5, "interrupted": 130}
 _SESSIONS_IN_SUMMARY = 10
 
 
 @command()
-@click.argument("task", required=False, type=Text())
-@click.option(
-    "--context",
-    "contexts",
-    metavar="PATH",
-    multiple=True,
-    help="A file, a folder or - to load as `context`. Repeatable.",
-)
-@run_options
-@click.option("--session", metavar="S", type=Text(), help="Go on with this session.")
-@click.option("--continue", "latest", is_flag=True, help="Go on with the latest session in this folder.")
-@click.option("--name", type=Text(), help="Name the session.")
+@launch_options
 @click.option("--detach", is_flag=True, help="Print the session's id and return.")
 @click.option("--json", "as_json", is_flag=True, help="Print events as JSON Lines, then the result.")
-async def run(
-    task: str | None,
-    contexts: Sequence[str],
-    session: str | None,
-    latest: bool,
-    name: str | None,
-    detach: bool,
-    as_json: bool,
-    **flags: Any,
-) -> int:
+@click.option("-p", "--print", "prints", is_flag=True, hidden=True)
+@click.option("--mode", type=click.Choice(["text", "json"]), hidden=True)
+async def run(detach: bool, as_json: bool, prints: bool, mode: str | None, **typed: Any) -> int:
     """Run a task until its tree settles.
 
     The answer goes to standard output and progress to standard error. With no TASK, it is read from
-    standard input. Ctrl-C stops the run; closing the terminal does not.
+    standard input. @FILE loads a file as `context`, or shows an image. Ctrl-C stops the run; closing the
+    terminal does not.
     """
+    session, as_json = typed["session"], as_json or mode == "json"
     try:
-        if session and latest:
-            raise UsageError("Give --session or --continue, not both.")
-        if task == "-" or (task is None and not (session or latest)):
-            task = _task_from_stdin(contexts)
-        with ExitStack() as spooled:
-            inputs = tuple(_input(path, spooled) for path in dict.fromkeys(contexts))
-            if session or latest:
-                session = (
-                    (await ask(commands.Show(session), SessionDetail)).id if session else await _latest()
-                )
-                if name:
-                    await ask(commands.Rename(session, name), type(None))
-                after = await ask(
-                    commands.Send(session, task, origin(), options=given(flags), inputs=inputs), int
-                )
+        with launching(typed, needs_task=True, takes_pipe=prints or bool(mode)) as launch:
+            if launch.wants_choice:
+                raise UsageError("--resume needs a session here. `banyan list` shows them all.")
+            if session := await launch.session():
+                after = await ask(launch.send(session, launch.task), int)
             else:
-                asks = _has_person() and not flags["model"]
-                start = commands.Start(task or "", origin(), given(flags), inputs, None, name, asks)
+                start = launch.start(launch.task or "", ask_before_download=_has_person())
                 session, after = await _start(start), 0
         if detach:
             print(session)
@@ -112,50 +77,6 @@ async def wait(session: str, as_json: bool) -> int:
     return await _finish(await ask(commands.Wait(session), Result), as_json)
 
 
-def _task_from_stdin(contexts: Sequence[str]) -> str:
-    if "-" in contexts or sys.stdin.isatty():
-        raise UsageError('There is no task. Give one, as in: banyan run "Summarise this" --context notes.txt')
-    try:
-        task = unix_lines(decode(sys.stdin.buffer.read()).text).strip()
-    except NotTextError:
-        raise UsageError("The task on standard input is not text. To load a file, use --context.") from None
-    if not task:
-        raise UsageError("There is no task: none was given, and standard input is empty.")
-    return task
-
-
-def _input(path: str, spooled: ExitStack) -> Input:
-    """The daemon cannot read our pipes, nor name a file whose name is not text. Those are copied."""
-    absolute = os.path.realpath(path)
-    if path == "-":
-        return _spool(sys.stdin.buffer, "standard input", spooled)
-    if not os.path.exists(path):
-        raise UsageError(f"The context {path} does not exist.")
-    if valid_unicode(absolute) == absolute and (os.path.isfile(absolute) or os.path.isdir(absolute)):
-        return Input(absolute, valid_unicode(path))
-    try:
-        with open(path, "rb") as file:
-            return _spool(file, valid_unicode(path), spooled)
-    except OSError as error:
-        raise UsageError(f"The context {path} cannot be read: {error.strerror}.") from None
-
-
-def _spool(source: BinaryIO, name: str, spooled: ExitStack) -> Input:
-    folder = spooled.enter_context(tempfile.TemporaryDirectory(dir=private_folder()))
-    with tempfile.NamedTemporaryFile(dir=folder, prefix="input-", delete=False) as copy:
-        shutil.copyfileobj(source, copy)
-        if not copy.tell():
-            raise UsageError(f"The context is empty: nothing came from {name}.")
-    return Input(copy.name, name, temporary=True)
-
-
-async def _latest() -> str:
-    roots = await ask(commands.List(children=False, cwd=origin().cwd), list[SessionView])
-    if not roots:
-        raise UsageError("No session was started in this folder. `banyan list` shows them all.")
-    return max(roots, key=lambda root: root.updated_at).id
-
-
 async def _start(start: commands.Start) -> str:
     try:
         return await ask(start, str)
@@ -163,7 +84,7 @@ async def _start(start: commands.Start) -> str:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         say(f"No API key was found, so the embedded model would be used. {download}")
         if not click.confirm("Download it?", default=True, err=True):
-            raise UsageError("Nothing was downloaded. Set a provider's key, or pass --base-url.") from None
+            raise UsageError("Nothing was downloaded. Run `banyan login`, or pass --base-url.") from None
     return await ask(replace(start, ask_before_download=False), str)
 
 

@@ -105,3 +105,13 @@ KEY_VARIABLES = frozenset(
     # Banyan reads none of these, but they are model keys all the same.
     | {"ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "CO_API_KEY"}
 )
+
+
+def selector(provider: str, model: str | None) -> str:
+    """`PROVIDER:NAME` for this model, or for the provider's default one."""
+    name = ALIASES.get(provider.lower(), provider.lower())
+    if name == "local":
+        return f"local:{model}" if model else name
+    if not (model := model or (name in SERVICES and SERVICES[name].default_model) or None):
+        raise UsageError(f"{provider} has no default model. Give one with --model; see `banyan models`.")
+    return f"{name}:{model.removeprefix(f'{provider}:')}"
