@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from banyan.agent.profile import Profile
 from banyan.agent.prompts import render
 from banyan.agent.summary import Ask, fit, summarise
 from banyan.agent.transcript import Entry, Transcript, after_compaction
@@ -32,7 +33,7 @@ def can_help(transcript: Transcript, model: Model) -> bool:
 
 
 async def compact(
-    transcript: Transcript, model: Model, ask: Ask | None, state: str, focus: str | None
+    transcript: Transcript, model: Model, profile: Profile, ask: Ask, state: str, focus: str | None
 ) -> Compacted:
     """The event that replaces the older history. `focus` is not None when the agent asked for it."""
     room = _room(transcript, model)
@@ -41,7 +42,7 @@ async def compact(
     start, trim_chars = _tail(transcript.entries, keep_tokens, only_last=focus is not None)
     previous = transcript.compacted.summary if transcript.compacted else ""
     summary = await summarise(
-        ask,
+        None if profile.small else ask,  # A small model reads too slowly, and summarises too badly.
         previous,
         transcript.entries[:start],
         window=round(model.window / model.token_ratio),

@@ -6,11 +6,11 @@ from typing import Protocol, TypeVar
 from banyan.agent import compaction
 from banyan.agent.hints import REPEATED
 from banyan.agent.profile import Profile
-from banyan.agent.replies import Cell, cell_of, checked
+from banyan.agent.replies import Cell, as_it_is, cell_of, checked
 from banyan.agent.transcript import Transcript
 from banyan.core.errors import ProviderError, Stuck
 from banyan.core.events import BaseEvent, CellEnded, Replied, SessionStarted, Stripped
-from banyan.core.messages import AssistantMessage, ToolResult
+from banyan.core.messages import AssistantMessage
 from banyan.core.settings import Settings
 from banyan.models.gateway import LEAST_ROOM, Answer, Call
 from banyan.models.pacing import Model
@@ -77,7 +77,8 @@ class Agent:
         cause = transcript.last_event
         setback = reply.correction
         for call in reply.message.calls:
-            cell = cell_of(call)
+            assert transcript.prompt and transcript.prompt.tool
+            cell = cell_of(call, transcript.prompt.tool.name)
             # Decoding greedily, a small model that repeats a cell once would repeat it for ever.
             cell, self._last_cell = (REPEATED if profile.small and cell == self._last_cell else cell), cell
             if isinstance(cell, Cell):
@@ -99,7 +100,7 @@ class Agent:
         replies: list[Replied] = []
 
         def keep(answer: Answer) -> Replied:
-            replies.append(checked(answer, transcript.call_ids))
+            replies.append(checked(answer, transcript.call_ids) if request.tool else as_it_is(answer))
             return replies[-1]
 
         call = Call(
@@ -120,17 +121,20 @@ class Agent:
 
         focus = self._session.compaction_focus
         is_full = transcript.tokens(model.token_ratio) > compaction.threshold(model)
-        if (is_full or focus is not None) and compaction.can_help(transcript, model):
-            # A small model reads too slowly, and summarises too badly, to be asked.
-            summariser = None if profile.small else ask
+        is_off = "compaction" in session.settings.without or profile.kind == "plain"
+        if (is_full or focus is not None) and not is_off and compaction.can_help(transcript, model):
             state = await self._world.live_state()
-            await session.persist(await compaction.compact(transcript, model, summariser, state, focus))
+            await session.persist(await compaction.compact(transcript, model, profile, ask, state, focus))
             await self._world.read_inbox(model, profile)  # Lessons are shown again.
         self._session.compaction_focus = None
         if (size := transcript.tokens(model.token_ratio)) > model.window - LEAST_ROOM:
+            problem = (
+                f"The request needs about {size:,} tokens and the model's window holds {model.window:,}."
+            )
+            if is_off:
+                raise Stuck(f"{problem} Compaction is switched off.")
             raise Stuck(
-                f"The request needs about {size:,} tokens and the model's window holds {model.window:,}. "
-                f"Compaction cannot help: {compaction.essential_tokens(transcript):,} are the prompt and the "
+                f"{problem} Compaction cannot help: {compaction.essential_tokens(transcript):,} are the prompt and the "
                 "instructions. Pass long input with --context, or use a larger window."
             )
 
@@ -139,7 +143,7 @@ class Agent:
         transcript = self._session.transcript
         messages = [entry.message for entry in transcript.entries]
         has_reasoning = any(isinstance(each, AssistantMessage) and each.origin for each in messages)
-        has_images = any(isinstance(each, ToolResult) and each.images for each in messages)
+        has_images = any(not isinstance(each, AssistantMessage) and each.images for each in messages)
         if error.fault == "overflow":
             self._set_back(f"The request still overflows the window after compaction: {error}")
             if error.prompt_tokens:

@@ -1,29 +1,47 @@
 """Profiles: the fixed start of every request, and how much text a model can be given at a time."""
 
 import json
+import re
+import zlib
 from dataclasses import dataclass
 
 from banyan.agent.prompts import render
 from banyan.core.events import PromptFixed
 from banyan.core.messages import AssistantMessage, Message, Text, Tool, ToolCall, ToolResult, UserMessage
-from banyan.core.settings import Settings
+from banyan.core.settings import ProfileName, Settings
 from banyan.models.pacing import Model
 
-TOOL_NAME = "ipython"
+TOOL_NAME, SHELL_TOOL_NAME = "ipython", "bash"
+# In a prompt, <a|b>text</> is left out when the features a and b are both switched off.
+_OPTIONAL = re.compile(r"<([a-z|]+)>((?:(?!<[a-z|]+>).)*?)</>", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
+    kind: ProfileName
     small: bool
+    """The model needs short texts and hints."""
     window: int
+    settings: Settings
 
     @classmethod
     def of(cls, settings: Settings, model: Model) -> "Profile":
-        return cls(settings.profile == "small" if settings.profile else model.info.small, model.window)
+        kind = settings.profile or ("small" if model.info.small else "full")
+        return cls(kind, kind != "full" and (kind == "small" or model.info.small), model.window, settings)
 
     @property
     def name(self) -> str:
-        return "small" if self.small else "full"
+        """Differs whenever the prompt does."""
+        settings = self.settings
+        own = f"{settings.system_prompt or ''}\0{settings.append_system_prompt or ''}".encode(
+            errors="replace"
+        )
+        digest = f"+{zlib.crc32(own):08x}" if len(own) > 1 else ""
+        return "-".join((self.kind, *sorted(settings.without))) + digest
+
+    @property
+    def has_repl(self) -> bool:
+        return self.kind in ("full", "small")
 
     @property
     def output_chars(self) -> int:
@@ -35,12 +53,22 @@ class Profile:
         return 260 if self.small else 600
 
     def prompt(self, cause: int | None) -> PromptFixed:
+        settings = self.settings
+        prefix = "" if self.kind == "full" else f"{self.kind}_"
+        usual = "" if self.kind == "plain" else _without(render(f"{prefix}system"), set(settings.without))
+        system = "\n\n".join(filter(None, (settings.system_prompt or usual, settings.append_system_prompt)))
+        if self.kind == "plain":
+            return PromptFixed(self.name, system, None, cause=cause)
         properties = {"code": {"type": "string"}} | ({} if self.small else {"timeout_s": {"type": "number"}})
-        prefix = "small_" if self.small else ""
         parameters = {"type": "object", "properties": properties, "required": ["code"]}
-        tool = Tool(TOOL_NAME, render(f"{prefix}tool"), parameters)
-        examples = _example() if self.small else ()
-        return PromptFixed(self.name, render(f"{prefix}system"), tool, examples, cause=cause)
+        tool = Tool(TOOL_NAME if self.has_repl else SHELL_TOOL_NAME, render(f"{prefix}tool"), parameters)
+        return PromptFixed(self.name, system, tool, _example() if self.kind == "small" else (), cause=cause)
+
+
+def _without(prompt: str, features: set[str]) -> str:
+    while _OPTIONAL.search(prompt):
+        prompt = _OPTIONAL.sub(lambda part: "" if features >= set(part[1].split("|")) else part[2], prompt)
+    return prompt
 
 
 def _example() -> tuple[Message, ...]:

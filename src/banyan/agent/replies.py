@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from banyan.agent.profile import TOOL_NAME
+from banyan.agent.profile import SHELL_TOOL_NAME, TOOL_NAME
 from banyan.agent.prompts import render
 from banyan.core.events import Replied
 from banyan.core.messages import AssistantMessage, Part, Text, ToolCall
@@ -38,21 +38,26 @@ def checked(answer: Answer, used_ids: Container[str]) -> Replied:
     return Replied(text, correction=render(problem), cause=answer.event)
 
 
-def cell_of(call: ToolCall) -> Cell | str:
+def as_it_is(answer: Answer) -> Replied:
+    """The reply to a request with no tool, which is final however it ended."""
+    parts = tuple(part for part in answer.message.parts if not isinstance(part, ToolCall))
+    return Replied(replace(answer.message, parts=parts), cause=answer.event)
+
+
+def cell_of(call: ToolCall, tool: str = TOOL_NAME) -> Cell | str:
     """The cell that a checked call asks for, or what to tell the model if it asks for none."""
     arguments = _arguments(call) or {}
-    if call.name != TOOL_NAME:
-        return (
-            f"There is no tool {call.name!r}. The only tool is {TOOL_NAME}; helpers are called in its code."
-        )
+    if call.name != tool:
+        return f"There is no tool {call.name!r}. The only tool is {tool}; helpers are called in its code."
     code, timeout = arguments.get("code"), arguments.get("timeout_s")
     if not isinstance(code, str):
-        return "Nothing ran: pass the Python source as a string in `code`."
+        return "Nothing ran: pass the source as a string in `code`."
     try:
         timeout_s = float(timeout or 0)
     except (TypeError, ValueError, OverflowError):
         return "Nothing ran: `timeout_s` must be a number of seconds."
-    return Cell(valid_unicode(code), timeout_s if 0 < timeout_s < math.inf else None)
+    magic = "%%bash\n" if tool == SHELL_TOOL_NAME else ""
+    return Cell(magic + valid_unicode(code), timeout_s if 0 < timeout_s < math.inf else None)
 
 
 def _arguments(call: ToolCall, *, strict: bool = False) -> dict[str, Any] | None:

@@ -52,7 +52,7 @@ def fit(text: str, max_tokens: int) -> str:
 def spoken(message: Message) -> str:
     """A message as one piece of text, with its speaker."""
     if isinstance(message, AssistantMessage):
-        cells = (cell_of(call) for call in message.calls)
+        cells = (cell_of(call, call.name) for call in message.calls)
         code = [f"Cell:\n{cell.code}" for cell in cells if isinstance(cell, Cell)]
         return "\n".join(([f"Agent: {message.text}"] if message.text else []) + code)
     return f"{'Output' if isinstance(message, ToolResult) else 'Received'}: {message.text}"

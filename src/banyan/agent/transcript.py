@@ -16,7 +16,16 @@ from banyan.models.estimate import message_tokens, request_tokens
 from banyan.models.provider import Request
 from banyan.store.log import END, Log
 
-Visible = ev.Delivered | ev.Replied | ev.CellStarted | ev.CellEnded | ev.Compacted | ev.Stripped | ev.Settled
+Visible = (
+    ev.Delivered
+    | ev.Replied
+    | ev.CellStarted
+    | ev.CellEnded
+    | ev.Compacted
+    | ev.Stripped
+    | ev.Settled
+    | ev.Interrupted
+)
 _KINDS: tuple[type[Visible], ...] = get_args(Visible)
 _STANDING_SOURCES = ("briefing", "person", "parent")
 
@@ -64,7 +73,7 @@ class Transcript:
                 break
             if not isinstance(event, ev.Compacted) or event == compacted:
                 events.append(event)
-        if prompt := log.latest(session, ev.PromptFixed):
+        if prompt := log.latest(session, ev.PromptFixed, upto) or log.latest(session, ev.PromptFixed):
             events.append(prompt)
         return cls(reversed(events))
 
@@ -74,7 +83,7 @@ class Transcript:
                 self.prompt = event
                 self._rebuild(self.entries)
             case ev.Delivered():
-                self._add(event.id, UserMessage("\n\n".join(item.text for item in event.items)))
+                self._add(event.id, UserMessage("\n\n".join(item.text for item in event.items), event.images))
                 self.standing += [item for item in event.items if item.source in _STANDING_SOURCES]
                 self.opens_turn |= not self.in_turn
                 self.in_turn = True
@@ -89,7 +98,7 @@ class Transcript:
             case ev.Stripped():
                 strip = _without_reasoning if event.what == "reasoning" else _without_images
                 self._rebuild(Entry.of(entry.event, strip(entry.message)) for entry in self.entries)
-            case ev.Settled():
+            case ev.Settled() | ev.Interrupted():
                 self.in_turn = self.opens_turn = False
 
     def request(self, thinking: str | None = None, cache_key: str | None = None) -> Request:
@@ -178,7 +187,7 @@ def _without_reasoning(message: Message) -> Message:
 
 
 def _without_images(message: Message) -> Message:
-    if isinstance(message, ToolResult) and message.images:
+    if not isinstance(message, AssistantMessage) and message.images:
         note = f"\n[{len(message.images)} image(s) left out: the model could not take them.]"
-        return ToolResult(message.call_id, message.text + note)
+        return replace(message, text=message.text + note, images=())
     return message

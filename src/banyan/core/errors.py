@@ -19,6 +19,7 @@ class KernelError(BanyanError):
     """A kernel could not be started, or did not answer."""
 
 
+Limit = Literal["tokens", "cost", "time", "steps", "turns"]
 ProviderFault = Literal[
     "transient",  # a connection fault, a stall, a cut stream, 408, 409 or 5xx: send it again
     "rate_limit",  # 429: send it again, and hold back every other call to this model too
@@ -66,7 +67,7 @@ class ConsentNeeded(UsageError):
 class LimitReached(BanyanError):
     """A call does not fit the budget of `owner`, which is the caller or one of its ancestors."""
 
-    def __init__(self, owner: str, limit: str, message: str) -> None:
+    def __init__(self, owner: str, limit: Limit, message: str) -> None:
         super().__init__(message)
         self.owner = owner
         self.limit = limit

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from banyan.core.errors import Limit
 from banyan.core.messages import AssistantMessage, Image, Message, Tool
 from banyan.core.settings import Settings
 from banyan.core.usage import Purpose, Usage
@@ -16,7 +17,7 @@ Source = Literal[
 ]
 Mode = Literal["steer", "follow_up", "note"]
 """A message is read at the next step, after the turn, or at the next step without causing one."""
-StoppedBy = Literal["provider", "model", "harness", "tokens", "cost", "time", "steps", "turns"]
+StoppedBy = Literal["provider", "model", "harness", Limit]
 """Whose failure ended a session (a model's is getting stuck), or which limit did."""
 JobKind = Literal["job", "service", "command"]
 """The agent's job, which the tree waits for; its service, which it does not; or a gate or git command."""

@@ -28,7 +28,10 @@ _INHERITED = (
     *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *(f"BANYAN_{name.upper()}" for name in HostSettings.__struct_fields__),
 )
-_REPEATABLE = (commands.Wait, commands.Stop, commands.List, commands.Show, commands.Spending, commands.Search)
+_REPEATABLE = (
+    *(commands.Wait, commands.Stop, commands.List, commands.Show, commands.Spending, commands.Search),
+    *(commands.Survey, commands.Preview, commands.Inspect, commands.Variables, commands.History),
+)
 
 
 class NotRunning(BanyanError):

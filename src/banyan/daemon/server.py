@@ -25,7 +25,7 @@ from banyan.store.home import private_folder, write_private
 
 _LONGEST_SOCKET_PATH = 100
 # These end when their client goes. Any other command is carried out whole once it has been received.
-_ABANDONABLE = (commands.Watch, commands.Wait, commands.Start)
+_ABANDONABLE = (commands.Watch, commands.Wait, commands.Survey, commands.Aside, commands.Start)
 _ANY_RELEASE = (b'"describe"', b'"shutdown"')
 _log = logging.getLogger(__name__)
 

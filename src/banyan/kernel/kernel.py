@@ -187,9 +187,9 @@ class Kernel:
         self._saver.restored(snapshot)
         return Restored(tuple(name for name in snapshot.names if name not in lost), snapshot.skipped | lost)
 
-    async def close(self) -> None:
+    async def close(self, because: str = "it was closed") -> None:
         """End the kernel and all that its cells left running, except jobs. No snapshot is taken."""
-        self._kill("it was closed")
+        self._kill(because)
         await asyncio.shield(self._watcher)
 
     async def _run(

@@ -28,18 +28,16 @@ class SkillFile(NamedTuple):
         return self.name.replace("-", "_")
 
 
-def places(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
-    """Where skills are looked for, given the project's folders, nearest first. The first of a name wins."""
+def settings_folders(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
+    """Where a project and its user keep files for agents, given the project's folders, nearest first."""
     user = Path(env.get("HOME") or Path.home())
-    nearby = [
-        folder / name / "skills" for folder in folders for name in (".banyan", ".prime/agent", ".agents")
-    ]
-    return [
-        *nearby,
-        user_config_folder(env) / "skills",
-        user / ".prime/agent/skills",
-        user / ".agents/skills",
-    ]
+    nearby = [folder / name for folder in folders for name in (".banyan", ".prime/agent", ".agents")]
+    return [*nearby, user_config_folder(env), user / ".prime/agent", user / ".agents"]
+
+
+def places(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
+    """Where skills are looked for. The first of a name wins."""
+    return [folder / "skills" for folder in settings_folders(folders, env)]
 
 
 def load(

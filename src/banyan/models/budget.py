@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from banyan.core.errors import LimitReached
+from banyan.core.errors import Limit, LimitReached
 from banyan.core.settings import Settings
 from banyan.core.units import format_dollars
 from banyan.core.usage import Tokens, Usage
@@ -115,13 +115,13 @@ class Account:
             return f"{format_dollars(spent)} of {format_dollars(limit)}"
         return f"{spent:,.0f} of {limit:,.0f} {kind}"
 
-    def _lacks(self, amount: Amount) -> str | None:
+    def _lacks(self, amount: Amount) -> Limit | None:
         """The name of a limit that `amount` would pass."""
         for index, limit in enumerate(self.limit):
             if limit < math.inf and amount[index]:
                 held = sum(reservation.amount[index] for reservation in self._reservations)
                 if self.spent[index] + held + amount[index] > limit:
-                    return Amount._fields[index]
+                    return cast(Limit, Amount._fields[index])
         return None
 
     def _clamp(self, demand: Demand, output: int) -> int:

@@ -4,7 +4,7 @@ import re
 import string
 import zlib
 
-from banyan.core.messages import AssistantMessage, Message, ToolCall, ToolResult
+from banyan.core.messages import AssistantMessage, Message, ToolCall
 from banyan.models.provider import Request
 
 _PLAIN = (string.ascii_letters + " ").encode()
@@ -28,7 +28,7 @@ def text_tokens(text: str) -> int:
 
 
 def message_tokens(message: Message) -> int:
-    images = len(message.images) if isinstance(message, ToolResult) else 0
+    images = 0 if isinstance(message, AssistantMessage) else len(message.images)
     return sum(text_tokens(text) + _MESSAGE_TOKENS for text in _texts(message)) + images * _IMAGE_TOKENS
 
 

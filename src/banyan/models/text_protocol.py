@@ -24,7 +24,10 @@ from banyan.models.streams import EnoughRead
 
 INSTRUCTION = files("banyan.models").joinpath("text_protocol.md").read_text(encoding="utf-8").strip()
 
-_OPENING = re.compile(r"(`{3,})[ \t]*(?:python3?|py|ipython)[ \t]*\r?\n", re.IGNORECASE)
+_OPENINGS = {
+    language: re.compile(rf"(`{{3,}})[ \t]*(?:{labels})[ \t]*\r?\n", re.IGNORECASE)
+    for language, labels in {"python": "python3?|py|ipython", "bash": "bash|sh|shell"}.items()
+}
 _MAYBE_OPENING = re.compile(r"`+[ \t]*\w*[ \t\r]*\Z")
 
 
@@ -44,8 +47,9 @@ class TextProtocol:
         plain = replace(request, messages=[_as_text(each, self.info.origin) for each in request.messages])
         if request.tool is None:
             return await self._inner.complete(plain, on_delta)
-        system = f"{request.system.rstrip()}\n\n{INSTRUCTION}".lstrip()
-        watcher = _Watcher(on_delta)
+        language = _language(request.tool.name)
+        system = f"{request.system.rstrip()}\n\n{INSTRUCTION.replace('python', language)}".lstrip()
+        watcher = _Watcher(on_delta, language)
         reply = await self._inner.complete(replace(plain, system=system, tool=None), watcher.on_delta)
         watcher.flush()
         return _with_call(reply, request.tool.name)
@@ -65,8 +69,12 @@ class _Block:
     after: str
 
 
-def _find_block(text: str) -> _Block | None:
-    opening = _OPENING.search(text)
+def _language(tool_name: str) -> str:
+    return tool_name if tool_name in _OPENINGS else "python"
+
+
+def _find_block(text: str, language: str) -> _Block | None:
+    opening = _OPENINGS[language].search(text)
     if opening is None:
         return None
     before, start = text[: opening.start()], opening.end()
@@ -100,8 +108,9 @@ class _Watcher:
     A stop sequence would do less well: it also fires on a fence in a final answer, or in a string.
     """
 
-    def __init__(self, on_delta: OnDelta) -> None:
+    def __init__(self, on_delta: OnDelta, language: str) -> None:
         self._forward = on_delta
+        self._language = language
         self._text = ""
         self._shown = 0
         self._in_block = False
@@ -114,7 +123,7 @@ class _Watcher:
         self._text += piece
         if self._in_block:
             self._forward("call", piece)
-        elif opening := _OPENING.search(self._text, self._shown):
+        elif opening := _OPENINGS[self._language].search(self._text, self._shown):
             self._in_block = True
             self._show(opening.start())
             self._forward("call", self._text[opening.end() :])
@@ -122,7 +131,7 @@ class _Watcher:
             undecided = _MAYBE_OPENING.search(self._text, self._shown)
             self._show(undecided.start() if undecided else len(self._text))
         if self._in_block and (self._maybe_closed or "`" in piece):
-            block = _find_block(self._text)
+            block = _find_block(self._text, self._language)
             assert block is not None
             self._maybe_closed = bool(block.closing)
             if not is_blank(block.after):
@@ -138,38 +147,38 @@ class _Watcher:
 
 
 def _with_call(reply: Reply, tool_name: str) -> Reply:
-    block = _find_block(reply.message.text)
+    block = _find_block(reply.message.text, _language(tool_name))
     if block is None or reply.stop == "refusal" or (reply.stop == "length" and not block.closing):
         return reply
     parts: list[Part] = [part for part in reply.message.parts if isinstance(part, Reasoning)]
     if block.before:
         parts.append(Text(block.before))
-    written = [block.opening, block.closing or _fences("", block.code)[1]]
-    opaque = None if written == _fences(block.before, block.code) else {"fences": written}
+    written = [block.opening, block.closing or _fences("", block.code, tool_name)[1]]
+    opaque = None if written == _fences(block.before, block.code, tool_name) else {"fences": written}
     parts.append(ToolCall("", tool_name, json.dumps({"code": block.code}, ensure_ascii=False), opaque))
     return Reply(AssistantMessage(tuple(parts), reply.message.origin), "end", reply.tokens)
 
 
-def _fences(before: str, code: str) -> list[str]:
+def _fences(before: str, code: str, tool_name: str) -> list[str]:
     """The usual way to open and close a block around this code."""
     fence = "```"
     while fence in code:
         fence += "`"
     line_break = "\n" if before and not before.endswith("\n") else ""
-    return [f"{line_break}{fence}python\n", f"\n{fence}"]
+    return [f"{line_break}{fence}{_language(tool_name)}\n", f"\n{fence}"]
 
 
 def _as_text(message: Message, origin: str) -> Message:
-    if isinstance(message, ToolResult):
-        note = "\n(Images cannot be shown to this model.)" if message.images else ""
-        return UserMessage(f"Output:\n{never_blank(message.text)}{note}")
-    if isinstance(message, UserMessage) or not message.calls:
+    if not isinstance(message, AssistantMessage):
+        text = f"Output:\n{never_blank(message.text)}" if isinstance(message, ToolResult) else message.text
+        return UserMessage(text + "\n(Images cannot be shown to this model.)" * bool(message.images))
+    if not message.calls:
         return message
     text = message.text
     for call in message.calls:
         code = str(json.loads(call.arguments).get("code", ""))
         written = call.opaque.get("fences") if call.opaque and message.origin == origin else None
-        opening, closing = written or _fences(text, code)
+        opening, closing = written or _fences(text, code, call.name)
         text += opening + code + closing
     reasoning = [part for part in message.parts if isinstance(part, Reasoning)]
     return AssistantMessage((*reasoning, Text(text)), message.origin)

@@ -17,6 +17,7 @@ _PRODS = ("goal", "gate", "harness")
 class Ending(NamedTuple):
     status: ev.Status
     reason: str | None = None
+    by: ev.StoppedBy | None = None
 
 
 async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
@@ -24,7 +25,7 @@ async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
     goal, cause = session.goal, session.transcript.last_event
     failure = None
     if goal and goal.status == "paused":
-        return Ending("paused", "The agent paused its goal. Send it a message to go on.")
+        return Ending("paused", "The goal is paused. Send it a message to go on.")
     if session.parent is None and not goals.is_active(session):
         failure = await gates.first_failure(session)
     if goal and goal.status == "active":
@@ -40,8 +41,10 @@ async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
         return Ending("done")
     elif session.settings.autonomous and not goal:
         prod = ev.MessageQueued(render("autonomous"), "goal", cause=cause)
+    elif limit := session.cut_short:
+        return Ending("limit", str(limit), limit.limit)
     else:
-        return Ending("limit", session.cut_short) if session.cut_short else Ending("done")
+        return Ending("done")
 
     idle_turns = _idle_turns(session)
     if idle_turns and _has_timer(session):
@@ -54,7 +57,7 @@ async def next_move(session: Session) -> Ending | ev.MessageQueued | None:
         return (
             Ending("gate", f"The gate {failure.gate} still fails. {reason}")
             if failure
-            else Ending("paused", reason)
+            else Ending("paused", reason, "model")
         )
     if idle_turns > 1:
         with suppress(TimeoutError):

@@ -5,8 +5,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from banyan.agent.profile import Profile
-from banyan.core.errors import Denied
+from banyan.core.errors import Denied, UsageError
 from banyan.core.settings import Settings
 from banyan.core.text import one_line, shorten, valid_unicode
 from banyan.core.units import format_dollars, format_duration
@@ -27,8 +29,9 @@ def brief(
     cwd: Path, access: Access, settings: Settings, profile: Profile, warn: Callable[[str], None]
 ) -> list[str]:
     """Paragraphs, the most widely shared first, so that siblings' requests have a long common start."""
-    paragraphs = list(_instructions(cwd, access, min(profile.window // 2, _MOST_INSTRUCTION_CHARS), warn))
-    if not profile.small:
+    max_chars = min(profile.window // 2, _MOST_INSTRUCTION_CHARS)
+    paragraphs = [] if settings.bare else list(_instructions(cwd, access, max_chars, warn))
+    if not profile.small and profile.kind != "plain":
         limits = describe_limits(settings)
         paragraphs.append(
             f"[Session] Today is {datetime.date.today()}. The working directory is {cwd}. "
@@ -38,7 +41,24 @@ def brief(
     return [valid_unicode(paragraph) for paragraph in paragraphs]
 
 
+def with_system_files(settings: Settings, access: Access) -> Settings:
+    """Take the system prompt, and what to add to it, from the nearest such files unless they are set."""
+    if settings.bare:
+        return settings
+    folders = skill_files.settings_folders(config.project_folders(access.project), access.env)
+    for name, file in {"system_prompt": "SYSTEM.md", "append_system_prompt": "APPEND_SYSTEM.md"}.items():
+        path = next((folder / file for folder in folders if os.path.isfile(folder / file)), None)
+        try:
+            if path and not getattr(settings, name):
+                settings = replace(settings, **{name: _text_of(path, access) or None})
+        except (OSError, NotTextError, Denied) as error:
+            raise UsageError(f"{path} cannot be read: {error}") from None
+    return settings
+
+
 def skills_on_disk(access: Access, warn: Callable[[str], None]) -> list[SkillFile]:
+    if access.settings.bare or "skill" in access.settings.without:
+        return []
     places = skill_files.places(config.project_folders(access.project), access.env)
     found = [place for place in places if os.path.isdir(place)]
     return skill_files.load(found, access.reader().open, warn) if found else []
@@ -75,17 +95,19 @@ def describe_limits(settings: Settings) -> str:
     return ", ".join(limits)
 
 
+def _text_of(path: Path, access: Access) -> str:
+    with access.reader().open(path) as file:
+        return unix_lines(decode(file.read(_MOST_FILE_BYTES)).text).strip()
+
+
 def _instructions(cwd: Path, access: Access, max_chars: int, warn: Callable[[str], None]) -> Iterator[str]:
     """The user's own files, then the project's from the outermost folder inwards."""
     found: dict[str, Path] = {}
     for folder in [user_config_folder(access.env), *reversed(cwd.parents), cwd]:
         for path in (folder / name for name in _INSTRUCTION_FILES):
             try:
-                if path.is_file():
-                    with access.reader().open(path) as file:
-                        text = unix_lines(decode(file.read(_MOST_FILE_BYTES)).text).strip()
-                    if text:
-                        found.setdefault(text, path)
+                if path.is_file() and (text := _text_of(path, access)):
+                    found.setdefault(text, path)
             except (OSError, NotTextError, Denied) as error:
                 warn(f"{path} was skipped: {error}")
     over = sum(map(len, found)) > max_chars

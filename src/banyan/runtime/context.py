@@ -49,7 +49,7 @@ def _prepare(reader: Reader, folder: Path, inputs: Sequence[Input], data: Any, p
     try:
         if inputs:
             manifest, description = _from_files(
-                reader, [_kept(folder, each) for each in inputs], preview_chars
+                reader, [kept(folder, each) for each in inputs], preview_chars
             )
         else:
             manifest, description = {"data": data, "paths": []}, _describe_data(data, preview_chars)
@@ -68,7 +68,7 @@ def copy(source: Path, target: Path) -> None:
         manifest.write_text(manifest.read_text().replace(old, new))
 
 
-def _kept(folder: Path, given: Input) -> Input:
+def kept(folder: Path, given: Input) -> Input:
     if not given.temporary:
         return given
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def _from_files(reader: Reader, inputs: Sequence[Input], preview_chars: int) -> 
     size = 0
     for given in inputs:
         reader.require(given.path)
-    for name, path in _files(inputs):
+    for name, path in files_of(inputs):
         try:
             length, reason = _examine(reader, path)
         except Denied:
@@ -114,7 +114,7 @@ def _from_files(reader: Reader, inputs: Sequence[Input], preview_chars: int) -> 
     return manifest, "\n".join(lines)
 
 
-def _files(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
+def files_of(inputs: Sequence[Input]) -> Iterator[tuple[str, str]]:
     """Each file's key and path. Keys are as the user typed them; in a lone folder, relative to it."""
     for given in inputs:
         if os.path.isfile(given.path):

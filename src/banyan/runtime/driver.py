@@ -9,7 +9,7 @@ from banyan.agent.loop import Agent
 from banyan.agent.profile import Profile
 from banyan.agent.replies import Cell
 from banyan.core import events as ev
-from banyan.core.errors import BanyanError, LimitReached
+from banyan.core.errors import BanyanError, LimitReached, ProviderError, Stuck
 from banyan.core.text import listing
 from banyan.core.units import format_bytes
 from banyan.kernel.kernel import Outcome
@@ -33,6 +33,7 @@ from banyan.runtime import (
 from banyan.runtime.checkpointing import Checkpointer
 from banyan.runtime.tree import Deferred, Session
 
+_BLAME: dict[type[BanyanError], ev.StoppedBy] = {ProviderError: "provider", Stuck: "model"}
 _log = logging.getLogger(__name__)
 
 
@@ -44,19 +45,19 @@ async def drive(session: Session) -> None:
         await session.host.commit(partial(_note_spent_goal, session, limit))
         stop_at_limit(session, limit)
     except BanyanError as error:
-        settling.halt(session, "failed", str(error))
+        settling.halt(session, "failed", str(error), _BLAME.get(type(error), "harness"))
     except Exception as error:
         _log.exception("Session %s failed", session.id)
-        settling.halt(session, "failed", f"Banyan failed: {error!r}")
+        settling.halt(session, "failed", f"Banyan failed: {error!r}", "harness")
 
 
 def stop_at_limit(session: Session, limit: LimitReached) -> None:
     if limit.owner != session.id:
-        session.tree.session(limit.owner).cut_short = str(limit)
+        session.tree.session(limit.owner).cut_short = limit
     if failure := gates.still_failing(session):
-        settling.halt(session, "gate", f"The gate {failure.gate} still fails. {limit}")
+        settling.halt(session, "gate", f"The gate {failure.gate} still fails. {limit}", limit.limit)
     else:
-        settling.halt(session, "limit", str(limit))
+        settling.halt(session, "limit", str(limit), limit.limit)
 
 
 def _note_spent_goal(session: Session, limit: LimitReached) -> None:
@@ -114,7 +115,7 @@ class _Driver:
             if self._tables.has_mail(session.id) or self._tables.is_waiting(session.id):
                 return
             if isinstance(move, autonomy.Ending):
-                settling.settle(session, move.status, move.reason)
+                settling.settle(session, *move)
             elif move:
                 session.record(move)
 
@@ -164,7 +165,7 @@ class _Driver:
 
     def _end_cell(self, started: ev.CellStarted, outcome: Outcome, news: str, profile: Profile) -> None:
         session = self._session
-        advice = hint(outcome.status, outcome.output) if profile.small else ""
+        advice = hint(outcome.status, outcome.output) if profile.kind == "small" else ""
         output = "\n".join(filter(None, (news, outcome.output, advice)))
         ended = session.record(
             ev.CellEnded(
@@ -175,18 +176,21 @@ class _Driver:
             inbox.withdraw_taken(session, ended.id)
 
     async def live_state(self) -> str:
-        session = self._session
-        variables = await session.repl.variables()
-        children = sorted(self._tables.children(session.id), key=lambda row: not row.is_open)
-        parts = {
-            "Variables": (
-                f"{each.name} ({each.type}, {format_bytes(each.size_bytes)})" for each in variables
-            ),
-            "Children": (f"{row.name} ({'running' if row.is_open else row.status})" for row in children),
-            "Running jobs": (f"{job.id} ({job.command[:60]})" for job in self._tables.jobs(session.id)),
-            "Active goal": [session.goal.objective] if session.goal and goals.is_active(session) else [],
-        }
-        return (
-            "\n".join(f"{title}: {text}" for title, items in parts.items() if (text := listing(items, 60)))
-            or "None."
-        )
+        return await live_state(self._session)
+
+
+async def live_state(session: Session) -> str:
+    """What a summary of the history would not tell."""
+    tables = session.host.tables
+    variables = await session.repl.variables()
+    children = sorted(tables.children(session.id), key=lambda row: not row.is_open)
+    parts = {
+        "Variables": (f"{each.name} ({each.type}, {format_bytes(each.size_bytes)})" for each in variables),
+        "Children": (f"{row.name} ({'running' if row.is_open else row.status})" for row in children),
+        "Running jobs": (f"{job.id} ({job.command[:60]})" for job in tables.jobs(session.id)),
+        "Active goal": [session.goal.objective] if session.goal and goals.is_active(session) else [],
+    }
+    return (
+        "\n".join(f"{title}: {text}" for title, items in parts.items() if (text := listing(items, 60)))
+        or "None."
+    )

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from banyan.core.commands import Watch
-from banyan.core.events import ApprovalAsked, Delta, Event, Paused, SessionStarted, Settled
+from banyan.core.events import ApprovalAsked, Delta, Event, Paused, Rewound, SessionStarted, Settled
+from banyan.runtime.changes import ChangeList
 from banyan.store.log import Log
 from banyan.store.tables import SessionRow, Tables
 
@@ -27,9 +28,11 @@ class Feed:
     def __init__(self, log: Log, tables: Tables, approvals: Collection[ApprovalAsked]) -> None:
         self._log, self._tables, self._approvals = log, tables, approvals
         self._watchers: dict[str, list[_Watcher]] = {}
+        self.changes = ChangeList()
 
     def poke(self, tree: str, event: Event | None = None) -> None:
         """Wake the tree's watchers. One that only waits for it to come to rest sleeps through most events."""
+        self.changes.note(event.session if event and not isinstance(event, Rewound) else None)
         may_rest = event is None or isinstance(event, Settled | Paused | ApprovalAsked)
         for watcher in self._watchers.get(tree, ()):
             if may_rest or watcher.reads_events:
@@ -43,6 +46,7 @@ class Feed:
                 watcher.changed.set()
 
     def announce_everywhere(self, text: str) -> None:
+        self.changes.note(None)
         for tree in self._watchers:
             self.announce(tree, Delta("status", text, session=tree))
 
@@ -54,7 +58,7 @@ class Feed:
 
     async def watch(self, session: SessionRow, watch: Watch) -> AsyncIterator[list[Event]]:
         """Batches of the events of a session and its descendants, in order."""
-        members = {row.id for row in self._tables.subtree(session.id)}
+        members = {row.id for row in (self._tables.subtree(session.id) if watch.descendants else [session])}
         cursor = watch.after
         if watch.tail is not None:
             cursor = max(cursor, self._log.before_last(session.tree, members, watch.tail))
@@ -65,7 +69,7 @@ class Feed:
                 is_behind = len(stored) == _BATCH
                 for event in stored:
                     cursor = event.id
-                    if isinstance(event, SessionStarted) and event.parent in members:
+                    if isinstance(event, SessionStarted) and event.parent in members and watch.descendants:
                         members.add(event.session)
                 events = [*stored, *(() if is_behind else watcher.deltas)]
                 watcher.deltas.clear()

@@ -21,7 +21,8 @@ from banyan.runtime.tree import Session
 def show(session: Session, profile: Profile) -> None:
     """Queue what the session has not been told: after new input, a change to the lessons, or a compaction."""
     host, compacted = session.host, session.transcript.compacted
-    if session.tree.root.settings.learn == "off" or not (revision := host.lessons.revision()):
+    is_off = session.tree.root.settings.learn == "off" or not profile.has_repl
+    if is_off or not (revision := host.lessons.revision()):
         return
     inbox = host.tables.inbox(session.tree.id, session.id)
     query = " ".join(

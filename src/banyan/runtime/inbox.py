@@ -2,6 +2,7 @@
 
 from banyan.agent.profile import Profile
 from banyan.core.events import Delivered, Delivery, MessageQueued, MessageWithdrawn
+from banyan.core.messages import Image
 from banyan.core.text import shorten
 from banyan.models.estimate import text_tokens
 from banyan.runtime.tree import Session
@@ -20,6 +21,7 @@ def deliver(session: Session, profile: Profile) -> None:
     if not in_turn and not session.host.tables.has_mail(session.id):
         return
     items: list[Delivery] = []
+    images: list[Image] = []
     room = profile.window // 5
     for message in session.host.tables.inbox(session.tree.id, session.id):
         if in_turn and message.mode == "follow_up":
@@ -30,10 +32,11 @@ def deliver(session: Session, profile: Profile) -> None:
                 continue
             room -= text_tokens(text)
         items.append(Delivery(message.id, message.source, text))
+        images += message.images
     if items:
         cause = items[-1].message
         items.sort(key=lambda item: item.source not in ("briefing", "lessons"))
-        session.record(Delivered(tuple(items), cause=cause))
+        session.record(Delivered(tuple(items), tuple(images), cause=cause))
 
 
 def withdraw_taken(session: Session, cause: int) -> None:

@@ -1,20 +1,25 @@
 """A person's input: starting a tree, and sending to a session. Bad input fails before anything is stored."""
 
 import asyncio
+import dataclasses
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from banyan.agent.profile import Profile
 from banyan.core import events as ev
 from banyan.core.commands import Origin, Send, Start
 from banyan.core.errors import ConsentNeeded, StoreError, UsageError
+from banyan.core.messages import Image
 from banyan.core.settings import CONFINING, Settings
+from banyan.kernel.images import MAX_PER_CELL, prepare
 from banyan.models import catalog
 from banyan.models.budget import Amount
-from banyan.runtime import briefing, config, confinement, context, goals, names
+from banyan.runtime import baselines, briefing, config, confinement, context, goals, names
+from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
 from banyan.runtime.inbox import tell
 from banyan.runtime.models import is_embedded, with_model
@@ -34,6 +39,9 @@ _OF_THE_TREE = {
     "max_agents",
     "max_concurrency",
     "learn",
+    "without",
+    "bare",
+    "trace",
 }
 
 
@@ -67,20 +75,16 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
         checks = Preflight(tree, cwd, settings)
         await checks.for_root(Amount(), None, reload_tools=True)
         profile = await checks.open_models(notify)
-        settings = checks.settings
-        paragraphs = [
-            *briefing.brief(cwd, checks.access, settings, profile, checks.warn),
-            *briefing.skill_index(briefing.skills_on_disk(checks.access, checks.warn), profile),
-            *tree.tools.brief(),
-            *briefing.end_conditions(settings),
-            *await context.describe(
-                checks.access,
-                host.home.inputs_folder(tree.id, tree.id),
-                command.inputs,
-                command.data,
-                profile,
-            ),
-        ]
+        settings = briefing.with_system_files(checks.settings, checks.access)
+        profile = dataclasses.replace(profile, settings=settings)
+        paragraphs = briefing.brief(cwd, checks.access, settings, profile, checks.warn)
+        if profile.has_repl:
+            tree.skill_files = briefing.skills_on_disk(checks.access, checks.warn)
+            paragraphs += [*briefing.skill_index(tree.skill_files, profile), *tree.tools.brief()]
+        paragraphs += briefing.end_conditions(settings)
+        folder = host.home.inputs_folder(tree.id, tree.id)
+        paragraphs += await _describe_input(checks.access, folder, command, profile, checks.warn)
+        images = await _checked(command.images)
         keep_environment(tree)
         scheduler.trees[tree.id], scheduler.callables[tree.id] = tree, functions
         with host.log.transaction():
@@ -93,7 +97,7 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
                 events.append(goals.begin(command.task, None, 0, None))
             for event in events:
                 tree.record(tree.id, replace(event, cause=started.id))
-            tree.record(tree.id, ev.MessageQueued(command.task, "person"))
+            tree.record(tree.id, ev.MessageQueued(command.task, "person", images=images))
     except BaseException:
         scheduler.trees.pop(tree.id, None)
         scheduler.callables.pop(tree.id, None)
@@ -105,7 +109,22 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
     return tree.id
 
 
-async def send(session: Session, command: Send, notify: Notify) -> int:
+async def _describe_input(
+    access: Access, folder: Path, command: Start | Send, profile: Profile, warn: Notify
+) -> list[str]:
+    if profile.has_repl:
+        return await context.describe(access, folder, command.inputs, command.data, profile)
+    task = command.task if isinstance(command, Start) else command.text or ""
+    return await baselines.describe(access, folder, command.inputs, command.data, profile, task, warn)
+
+
+async def _checked(images: Sequence[Image]) -> tuple[Image, ...]:
+    if len(images) > MAX_PER_CELL:
+        raise UsageError(f"A message can have at most {MAX_PER_CELL} images.")
+    return tuple([(await asyncio.to_thread(prepare, each.base64))[0] for each in images])
+
+
+async def send(session: Session, command: Send, notify: Notify, *, only_configure: bool = False) -> int:
     """Returns the id of the last event before the message."""
     tree, host, origin, old = session.tree, session.host, command.origin, session.settings
     options = {name: value for name, value in command.options.items() if value is not None}
@@ -118,7 +137,8 @@ async def send(session: Session, command: Send, notify: Notify) -> int:
         await checks.for_root(session.account.spent, old, reload_tools="tools" in options)
     profile = await checks.open_models(notify)
     access = session.access if session.parent else checks.access
-    news = await context.describe(access, session.inputs_folder, command.inputs, command.data, profile)
+    command = replace(command, images=await _checked(command.images))
+    news = await _describe_input(access, session.inputs_folder, command, profile, checks.warn)
     if news:
         await session.repl.unload()
     if "tools" in options:
@@ -128,7 +148,8 @@ async def send(session: Session, command: Send, notify: Notify) -> int:
     while tree.halts:
         await asyncio.wait(tree.halts)
 
-    keep_environment(tree)
+    if tree.root.row.is_open or not only_configure:
+        keep_environment(tree)
     before = host.log.last_id(tree.id)
     with host.log.transaction():
         if access.grant != session.access.grant:
@@ -140,7 +161,8 @@ async def send(session: Session, command: Send, notify: Notify) -> int:
             *(ev.MessageQueued(f"[New] {text}", "briefing", "note") for text in news),
         ):
             session.record(event)
-        _queue(session, command, sets_goal=bool(options.get("goal")))
+        if not only_configure:
+            _queue(session, command, sets_goal=bool(options.get("goal")))
     await asyncio.to_thread(host.log.sync)
     return before
 
@@ -152,7 +174,7 @@ def _queue(session: Session, command: Send, *, sets_goal: bool) -> None:
     elif session.goal and session.goal.status == "paused":
         goals.set_status(session, "active", None)
     if command.text is not None:
-        session.record(ev.MessageQueued(command.text, "person", command.mode))
+        session.record(ev.MessageQueued(command.text, "person", command.mode, images=command.images))
     elif not session.row.is_open and (
         session.row.status != "done" or command.options.keys() & {"gate", "autonomous"}
     ):

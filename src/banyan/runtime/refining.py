@@ -77,9 +77,10 @@ async def refine(session: Session, wish: Wish) -> list[Lesson]:
     try:
         answer = await session.tree.gateway.call(session, model, Call(request, started.id))
         edits = refinement.edits(answer.message.text, entries, wish.scope, profile)
+        edits = [edit for edit in edits if edit.kind not in session.viewer.without]
         return await teaching.write_for(session, "refiner", edits, wish.trigger, answer.event)
     except (BanyanError, Deferred) as error:
-        reason = f"Nothing was learned: {error or 'the tree paused'}"
+        reason = f"Nothing was learned: {str(error) or 'the tree paused'}"
         await session.persist(ev.Refined(None, wish.trigger, (), reason, cause=started.id))
         raise BanyanError(reason) from error
 
@@ -126,7 +127,8 @@ def _can_spare(session: Session, model: Model) -> bool:
         session.parent
         or settings.learn == "off"
         or not settings.refine_every
-        or Profile.of(settings, model).small
+        or "refinement" in settings.without
+        or Profile.of(settings, model).kind != "full"
     ):
         return False
     if min(settings.max_concurrency, model.info.max_concurrency or math.inf) < 2:

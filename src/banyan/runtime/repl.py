@@ -102,6 +102,11 @@ class Repl:
                 return await self.kernel.variables()
         return []
 
+    def saved_names(self) -> tuple[str, ...]:
+        """The variables that the next kernel will start with."""
+        snapshot = self._snapshot()
+        return tuple(snapshot.names) if snapshot else ()
+
     async def save(self) -> bool:
         """Take a snapshot that a rewind or a fork can come back to. Returns whether nothing is unsaved."""
         try:
@@ -123,6 +128,7 @@ class Repl:
     async def discard(self) -> None:
         kernel, self.kernel, self.memory_bytes = self.kernel, None, 0
         if kernel:
+            self._host.feed.changes.note(self._session)
             await kernel.close()
 
     async def _start(self) -> Kernel:

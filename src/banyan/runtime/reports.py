@@ -15,16 +15,17 @@ from banyan.runtime.tree import Session
 from banyan.store.tables import SessionRow, Tables
 
 
-def sessions(scheduler: Scheduler, rows: Sequence[SessionRow], tree: str | None = None) -> list[SessionView]:
+def sessions(scheduler: Scheduler, rows: Sequence[SessionRow]) -> list[SessionView]:
     tables = scheduler.host.tables
-    queued = tables.inbox_sizes()
+    ids = [row.id for row in rows]
+    queued = tables.inbox_sizes(ids)
     asking = {
         key: each
         for each in scheduler.host.approvals
         for key in (each.session, tables.session(each.session).tree)
     }
     usage: defaultdict[str, Usage] = defaultdict(Usage)
-    for line in tables.ledger(tree):
+    for line in tables.ledger(ids):
         usage[line.session] += line.usage
 
     def view(row: SessionRow) -> SessionView:
@@ -48,7 +49,7 @@ def sessions(scheduler: Scheduler, rows: Sequence[SessionRow], tree: str | None 
 
 def detail(scheduler: Scheduler, session: Session) -> SessionDetail:
     tables, outcome = session.host.tables, result(session)
-    own, *children = sessions(scheduler, [session.row, *tables.children(session.id)], session.tree.id)
+    own, *children = sessions(scheduler, [session.row, *tables.children(session.id)])
     return SessionDetail(
         **asdict(own),
         answer=outcome.answer,
@@ -71,8 +72,9 @@ def result(session: Session) -> Result:
     report = spending(session.host.tables, row)
     usage = Usage(*astuple(report)[: len(Usage.__struct_fields__)])
     settled = session.host.log.latest(session.id, Settled)
+    by = None
     if settled and not row.is_open:
-        status, answer, reason = settled.status, settled.answer, settled.reason
+        status, answer, reason, by = settled.status, settled.answer, settled.reason, settled.stopped_by
     elif not row.is_open:
         status, answer, reason = (
             "interrupted",
@@ -85,7 +87,14 @@ def result(session: Session) -> Result:
         reason = _asking(waiting[0]) if waiting else session.tree.root.row.reason
     pending = session.host.lessons.awaiting_review(row.tree)
     return Result(
-        row.id, status, answer, usage, reason, session.host.tables.integrity_events(row.tree), tuple(pending)
+        row.id,
+        status,
+        answer,
+        usage,
+        reason,
+        session.host.tables.integrity_events(row.tree),
+        tuple(pending),
+        by,
     )
 
 
@@ -99,7 +108,7 @@ def _asking(request: ApprovalAsked) -> str:
 def spending(tables: Tables, session: SessionRow) -> UsageReport:
     """Of the session and its descendants, by session and purpose."""
     members = {row.id: (order, row.name) for order, row in enumerate(tables.subtree(session.id))}
-    lines = [line for line in tables.ledger(session.tree) if line.session in members]
+    lines = tables.ledger(members)
     rows = tuple(
         UsageRow(line.session, members[line.session][1], line.purpose, line.calls, line.usage, line.estimated)
         for line in sorted(lines, key=lambda line: (members[line.session], line.purpose != "turn"))

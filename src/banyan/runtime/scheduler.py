@@ -5,7 +5,7 @@ from typing import Any
 
 from banyan.core import events as ev
 from banyan.core.settings import HostSettings
-from banyan.runtime import jobs, requests
+from banyan.runtime import ablation, jobs, requests
 from banyan.runtime.driver import drive
 from banyan.runtime.host import Host
 from banyan.runtime.tree import Session, Tree
@@ -54,7 +54,10 @@ class Scheduler:
 
     def wake(self, session: Session) -> None:
         session.stirred.set()
-        if not (session.driver or session.is_halting or self.host.closing) and session.row.is_open:
+        if (
+            not (session.driver or session.is_held or session.is_halting or self.host.closing)
+            and session.row.is_open
+        ):
             session.driver = self.host.spawn(self._drive(session))
             session.driver.add_done_callback(lambda _: self._driven(session))
 
@@ -94,6 +97,7 @@ class Scheduler:
             self._forget_keys(tree)
         self.written.set()
         self.host.feed.poke(tree_id, event)
+        self.host.observe(tree_id, event, tree.root.settings, tree.environment.variables)
 
     def _forget_keys(self, tree: Tree) -> None:
         """Keys stay on disk only while the tree has unfinished work or schedules."""
@@ -102,7 +106,9 @@ class Scheduler:
             self.host.home.environment(tree.id).unlink(missing_ok=True)
 
     async def _answer(self, tree_id: str, session_id: str, name: str, payload: dict[str, Any]) -> Any:
-        return await requests.answer(self.tree(tree_id).session(session_id), name, payload)
+        session = self.tree(tree_id).session(session_id)
+        ablation.check_request(session.tree.root.settings, name)
+        return await requests.answer(session, name, payload)
 
 
 _RETIMING = (ev.ScheduleChanged, ev.Paused, ev.Resumed, ev.Configured, ev.Settled)

@@ -17,11 +17,13 @@ from banyan.runtime import (
     branching,
     clock,
     config,
+    console,
     curation,
     doctor,
     intake,
     jobs,
     names,
+    overview,
     refining,
     reports,
     schedules,
@@ -50,6 +52,7 @@ SessionCommand = (
     | c.Rewind
     | c.AddSchedule
     | c.Refine
+    | console.Command
 )
 
 
@@ -143,11 +146,16 @@ class Service:
             case c.List():
                 rows = tables.everything(children=command.children)
                 return reports.sessions(scheduler, [row for row in rows if command.cwd in (None, row.cwd)])
+            case c.Survey():
+                return await overview.survey(scheduler, command)
+            case c.Preview():
+                return intake.settings_for(scheduler, command.origin, command.options)[0]
             case c.Spending():
                 return reports.spending(tables, tables.find(command.session))
             case c.Search():
                 return search.search(self.host.log, command.text, command.limit)
             case c.Import():
+                self.host.feed.changes.note(None)
                 return transfer.import_tree(scheduler, Path(command.path))
             case c.ListSchedules():
                 owner = command.session and tables.find(command.session).id
@@ -170,6 +178,8 @@ class Service:
     async def _execute_on(
         self, session: Session, command: SessionCommand, notify: Callable[[str], None]
     ) -> Any:
+        if isinstance(command, console.Command):
+            return await console.execute(self._scheduler, session, command, notify)
         match command:
             case c.Send():
                 return await intake.send(session, command, notify)
@@ -192,7 +202,9 @@ class Service:
             case c.Show():
                 return reports.detail(self._scheduler, session)
             case c.Fork():
-                return await branching.fork(self._scheduler, session, command.at, command.name)
+                forked = await branching.fork(self._scheduler, session, command.at, command.name)
+                self.host.feed.changes.note(None)
+                return forked
             case c.Rewind():
                 try:
                     return await branching.rewind(session, command.to, files=command.files)

@@ -53,13 +53,18 @@ def close_calls(session: Session) -> None:
 
 
 def settle(
-    session: Session, status: ev.Status, reason: str | None = None, *, wake_parent: bool = True
+    session: Session,
+    status: ev.Status,
+    reason: str | None = None,
+    by: ev.StoppedBy | None = None,
+    *,
+    wake_parent: bool = True,
 ) -> None:
     """Record the result, and with it the parent's one notice."""
     with session.host.log.transaction():
         close_calls(session)
         answer = answer_so_far(session, or_output=status != "done")
-        settled = session.record(ev.Settled(status, answer, reason, cause=session.transcript.last_event))
+        settled = session.record(ev.Settled(status, answer, reason, by, cause=session.transcript.last_event))
         if session.parent:
             text = shorten(as_text(answer), _NOTICE_CHARS, "its handle's result() has all of it")
             notice = f"[Child {session.row.name} {HEADINGS[status]}] {reason or ''}".strip() + f"\n{text}"
@@ -69,26 +74,35 @@ def settle(
             )
 
 
-def halt(session: Session, status: ev.Status, reason: str, *, wake_parent: bool = True) -> asyncio.Task[None]:
+def halt(
+    session: Session,
+    status: ev.Status,
+    reason: str,
+    by: ev.StoppedBy | None = None,
+    *,
+    wake_parent: bool = True,
+) -> asyncio.Task[None]:
     """Stop a session, its descendants and their jobs. Variables and unread messages are kept.
 
     No new work starts from this moment. The task that is returned ends when the stop is recorded.
     """
     session.halting += 1
-    task = session.host.spawn(_halt(session, status, reason, wake_parent))
+    task = session.host.spawn(_halt(session, status, reason, by, wake_parent))
     session.tree.halts.add(task)
     task.add_done_callback(session.tree.halts.discard)
     return task
 
 
-async def _halt(top: Session, status: ev.Status, reason: str, wake_parent: bool) -> None:
+async def _halt(
+    top: Session, status: ev.Status, reason: str, by: ev.StoppedBy | None, wake_parent: bool
+) -> None:
     tree, tables = top.tree, top.host.tables
 
     def record() -> None:
         for row in reversed(tables.subtree(top.id)):
             if row.is_open and row.id == top.id:
                 is_stopping = top.parent is not None and top.parent.is_halting
-                settle(top, status, reason, wake_parent=wake_parent and not is_stopping)
+                settle(top, status, reason, by, wake_parent=wake_parent and not is_stopping)
             elif row.is_open:
                 settle(
                     tree.session(row.id),

@@ -9,7 +9,7 @@ from banyan.core.errors import UsageError
 from banyan.core.lessons import Author, Edit, Lesson
 from banyan.learning import editing
 from banyan.learning.editing import Writer
-from banyan.runtime import skill_checks
+from banyan.runtime import ablation, skill_checks
 from banyan.runtime.access import Access
 from banyan.runtime.host import Host
 from banyan.runtime.tree import Session
@@ -53,6 +53,8 @@ async def write_for(
     session: Session, author: Author, edits: Sequence[Edit], trigger: str, cause: int | None
 ) -> list[Lesson]:
     tree = session.tree
+    for edit in edits:
+        ablation.require(tree.root.settings, edit.kind)
 
     def writer() -> Writer:
         tainted = bool(session.host.tables.integrity_events(tree.id))

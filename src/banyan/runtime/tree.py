@@ -35,6 +35,9 @@ from banyan.store.tables import SessionRow
 T = TypeVar("T")
 E = TypeVar("E", bound=ev.BaseEvent)
 
+_ACTIVITIES = (ev.CellStarted, ev.CellEnded, ev.Retrying)
+_OWN_CALLS = ("turn", "compaction")
+
 
 class Deferred(Exception):
     """The tree paused or changed its model. Whatever was about to call a model starts over."""
@@ -83,7 +86,7 @@ class Tree:
         if not (rows and rows[0].is_paused):
             self.unpaused.set()
         self._spent: defaultdict[str, Amount] = defaultdict(Amount)
-        for line in host.tables.ledger(tree_id):
+        for line in host.tables.ledger([row.id for row in rows]):
             self._spent[line.session] = self._spent[line.session].plus(
                 Amount.of(line.usage, line.steps, line.turns)
             )
@@ -185,8 +188,12 @@ class Session:
         self.requests: set[asyncio.Task[Any]] = set()
         """Work that the kernel asked for, which ends when the session settles."""
         self.halting = 0
+        self.is_held = 0
+        """While above 0, no driver starts: a person's command is changing the history."""
         self.cell: int | None = None
         """The running cell, or the last one: the cause of whatever the kernel asks for."""
+        self.doing: ev.Event | None = None
+        """What began the call, cell or wait that it is in."""
         self.work = 0
         """Counts cells that did more than send messages."""
         self.taken: set[int] = set()
@@ -199,7 +206,7 @@ class Session:
         """Until the log is next read for a reason to refine. A compaction or a gate makes it 0."""
         self.wish: Wish | None = None
         self.refining: tuple[Wish, asyncio.Task[None]] | None = None
-        self.cut_short: str | None = None
+        self.cut_short: LimitReached | None = None
         """Why a descendant was refused a step by this session's budget."""
 
     @property
@@ -237,7 +244,8 @@ class Session:
 
     @property
     def viewer(self) -> Viewer:
-        return Viewer((*(each.id for each in self.lineage()), self.tree.project, ""), self.tree.id)
+        owners = (*(each.id for each in self.lineage()), self.tree.project, "")
+        return Viewer(owners, self.tree.id, self.tree.root.settings.without)
 
     def visible(self, kind: Kind, name: str | None = None) -> list[Lesson]:
         is_off = self.tree.root.settings.learn == "off"
@@ -279,6 +287,10 @@ class Session:
     def observe(self, event: ev.Event) -> None:
         if self._transcript:
             self._transcript.apply(event)
+        if isinstance(event, _ACTIVITIES) or (
+            isinstance(event, ev.CallStarted) and event.purpose in _OWN_CALLS
+        ):
+            self.doing = event
         match event:
             case ev.CallEnded():
                 self.account.book(Amount.of(event.usage, event.is_step, event.opened_turn))
@@ -297,7 +309,7 @@ class Session:
                 self.account.limit = self._limit()
                 self._transcript = None if isinstance(event, ev.Rewound) else self._transcript
             case ev.Settled():
-                self._transcript = self.cut_short = self.recalled = self.wish = None
+                self._transcript = self.cut_short = self.recalled = self.wish = self.doing = None
                 self.repl.used_at = time.monotonic()
                 self.settled.set()
                 for request in self.requests:

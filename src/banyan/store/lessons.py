@@ -26,6 +26,8 @@ class Viewer(NamedTuple):
     owners: tuple[str, ...]
     """Narrowest scope first: the session, its ancestors, the project, and "" for global."""
     tree: str | None
+    without: tuple[str, ...] = ()
+    """Kinds that an ablation has switched off."""
 
 
 class Lessons:
@@ -102,6 +104,8 @@ class Lessons:
 
     def visible(self, viewer: Viewer, kind: Kind, name: str | None = None) -> list[Lesson]:
         """Narrowest scope first, then newest first."""
+        if kind in viewer.without:
+            return []
         own, named = self._pending(viewer, kind), "" if name is None else " AND name = ?"
         shared = self._where(_shared(viewer) + named, kind, *viewer.owners, *([] if name is None else [name]))
         found = [each for each in shared if each.id not in own]
@@ -114,6 +118,8 @@ class Lessons:
         )
 
     def count(self, viewer: Viewer, kind: Kind) -> int:
+        if kind in viewer.without:
+            return 0
         own = self._pending(viewer, kind)
         query = f"SELECT count(*) FROM lessons WHERE {_shared(viewer)}"
         (shared,) = self._db.execute(query, (kind, *viewer.owners)).fetchone()
@@ -124,7 +130,8 @@ class Lessons:
         """The version of a lesson that this viewer sees."""
         for each in reversed(self.versions(lesson)):
             if each.status == "active" or (each.status == "pending" and each.tree == viewer.tree):
-                return each if each.owner in viewer.owners and not each.deleted else None
+                is_seen = each.owner in viewer.owners and each.kind not in viewer.without
+                return each if is_seen and not each.deleted else None
         return None
 
     def search(self, viewer: Viewer, text: str, limit: int, kind: Kind | None = None) -> list[Lesson]:

@@ -1,6 +1,6 @@
 """Questions that the derived tables answer."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, cast
 
 import msgspec
@@ -14,6 +14,8 @@ from banyan.store import schema
 from banyan.store.lessons import Lessons
 from banyan.store.log import Log
 from banyan.store.search import unindex
+
+_LISTED = "(SELECT value FROM json_each(?))"
 
 
 class SessionRow(NamedTuple):
@@ -97,6 +99,17 @@ class Tables:
         """Every session of the tree, parents before their children."""
         return self._sessions("tree = ?", tree)
 
+    def with_ancestors(self, sessions: Collection[str]) -> list[SessionRow]:
+        return self._sessions(
+            f"""id IN (WITH RECURSIVE above (id) AS (SELECT * FROM {_LISTED} UNION
+            SELECT parent FROM sessions JOIN above USING (id)) SELECT id FROM above)""",
+            _listed(sessions),
+        )
+
+    def count_open_children(self, parent: str) -> int:
+        query = "SELECT count(*) FROM sessions WHERE parent = ? AND opened_at IS NOT NULL"
+        return int(self._db.execute(query, (parent,)).fetchone()[0])
+
     def subtree(self, session: str) -> list[SessionRow]:
         return self._sessions(
             """id IN (WITH RECURSIVE below (id) AS (SELECT ? UNION ALL
@@ -139,18 +152,19 @@ class Tables:
         for (message,) in rows.fetchall():
             yield cast(MessageQueued, self._log.get(tree, message))
 
-    def inbox_sizes(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT session, count(*) FROM inbox GROUP BY session"))
+    def inbox_sizes(self, sessions: Collection[str]) -> dict[str, int]:
+        query = f"SELECT session, count(*) FROM inbox WHERE session IN {_LISTED} GROUP BY session"
+        return dict(self._db.execute(query, [_listed(sessions)]))
 
     def open_calls(self) -> list[tuple[str, CallStarted]]:
         rows = self._db.execute("SELECT tree, call FROM open_calls").fetchall()
         return [(tree, cast(CallStarted, self._log.get(tree, call))) for tree, call in rows]
 
-    def ledger(self, tree: str | None = None) -> list[LedgerRow]:
+    def ledger(self, sessions: Collection[str]) -> list[LedgerRow]:
         rows = self._db.execute(
             "SELECT session, purpose, estimated, calls, steps, turns, input, cached, output, cost FROM ledger"
-            + (" WHERE tree = ?" if tree else ""),
-            [tree] if tree else [],
+            f" WHERE session IN {_LISTED}",
+            [_listed(sessions)],
         )
         return [
             LedgerRow(session, purpose, bool(estimated), calls, steps, turns, Usage(*usage))
@@ -212,3 +226,7 @@ class Tables:
 
     def _any(self, source: str, *values: object) -> bool:
         return self._db.execute(f"SELECT 1 FROM {source} LIMIT 1", values).fetchone() is not None
+
+
+def _listed(sessions: Collection[str]) -> str:
+    return msgspec.json.encode(list(sessions)).decode()

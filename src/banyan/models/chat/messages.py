@@ -67,7 +67,9 @@ class _Conversation:
         if self.images:
             self._write(_showing(self.images))
             self.images = []
-        if isinstance(message, UserMessage):
+        if isinstance(message, UserMessage) and message.images:
+            self._write(_showing(message.images, never_blank(message.text)))
+        elif isinstance(message, UserMessage):
             self._write({"role": "user", "content": never_blank(message.text)})
         elif message.calls or not is_blank(message.text):
             self._write(self._assistant(message))
@@ -96,17 +98,19 @@ class _Conversation:
         self.encoded += encode_json(message)
 
 
-def _showing(images: list[Image]) -> Json:
+def _showing(images: Sequence[Image], text: str = "Images from the output above:") -> Json:
     urls = (f"data:{image.media_type};base64,{image.base64}" for image in images)
     parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    return {"role": "user", "content": [{"type": "text", "text": "Images from the output above:"}, *parts]}
+    return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
 
 
 def _alternating(history: Sequence[Message]) -> list[Message]:
     merged: list[Message] = []
     for message in history:
         if merged and isinstance(merged[-1], UserMessage) and isinstance(message, UserMessage):
-            merged[-1] = UserMessage(f"{merged[-1].text}\n\n{message.text}")
+            merged[-1] = UserMessage(
+                f"{merged[-1].text}\n\n{message.text}", merged[-1].images + message.images
+            )
         else:
             merged.append(message)
     return merged

@@ -35,10 +35,7 @@ def to_history(
 
     def show_images() -> None:
         if images:
-            content = [
-                theirs.BinaryContent(base64.b64decode(i.base64), media_type=i.media_type) for i in images
-            ]
-            pending.append(theirs.UserPromptPart(["Images from the output above:", *content]))
+            pending.append(_prompt("Images from the output above:", images))
             images.clear()
 
     for message in history:
@@ -49,7 +46,7 @@ def to_history(
             continue
         show_images()
         if not isinstance(message, AssistantMessage):
-            pending.append(theirs.UserPromptPart(never_blank(valid_text(message.text))))
+            pending.append(_prompt(never_blank(valid_text(message.text)), message.images))
         elif message.calls or not is_blank(message.text):
             tool_names |= {call.id: call.name for call in message.calls}
             is_ours = message.origin == origin
@@ -61,6 +58,11 @@ def to_history(
             translated.append(theirs.ModelResponse(parts, provider_name=author[0], model_name=author[1]))
     show_images()
     return [*translated, theirs.ModelRequest(pending)]
+
+
+def _prompt(text: str, images: Sequence[Image]) -> theirs.UserPromptPart:
+    content = [theirs.BinaryContent(base64.b64decode(i.base64), media_type=i.media_type) for i in images]
+    return theirs.UserPromptPart([text, *content] if content else text)
 
 
 def _to_part(part: Part, is_ours: bool, ids: CallIds) -> theirs.ModelResponsePart | None:
