@@ -1,9 +1,8 @@
 """What the commands share: the home, the daemon, and printing."""
 
 import asyncio
-import re
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -11,15 +10,14 @@ import click
 import msgspec
 
 from banyan.core.commands import Command
+from banyan.core.display import harmless as harmless
+from banyan.core.display import table as table
 from banyan.core.text import valid_unicode
 from banyan.daemon.client import Daemon
 from banyan.store.home import Home
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# Escape sequences, and the marks that reorder text, would let a model or a file write on the terminal.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Text(click.ParamType):  # type: ignore[type-arg]
@@ -68,10 +66,6 @@ async def ask(request: Command, returns: type[T]) -> T:
     return cast(T, await Daemon(home()).execute(request, returns, say))
 
 
-def harmless(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
 def show(text: str) -> None:
     print(harmless(text), flush=True)
 
@@ -84,15 +78,3 @@ def say(text: str) -> None:
 def show_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     sys.stdout.buffer.flush()
-
-
-def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
-    """Columns as wide as their widest cell. `right` lists those that hold numbers."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row)
-        )
-        for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)

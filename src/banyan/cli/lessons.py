@@ -1,6 +1,5 @@
 """`banyan lessons` and `banyan refine`."""
 
-import difflib
 import tempfile
 import textwrap
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import click
 import msgspec
 
 from banyan.api.client import origin
+from banyan.api.lesson_text import changes, provenance, status, track_record
 from banyan.cli.base import (
     Text,
     ask,
@@ -23,7 +23,6 @@ from banyan.cli.base import (
     show_json,
     table,
 )
-from banyan.cli.describe import moment
 from banyan.cli.trial import trial
 from banyan.core import commands
 from banyan.core.errors import UsageError
@@ -45,8 +44,8 @@ async def list_lessons(everything: bool, as_json: bool) -> None:
     """List lessons. JSON always has them all."""
     views = await ask(commands.ListLessons(), list[LessonView])
     if as_json:
-        return show_json([msgspec.structs.asdict(each) | {"status": _status(each)} for each in views])
-    shown = [each for each in views if everything or (each.scope != "session" and _status(each) in STANDING)]
+        return show_json([msgspec.structs.asdict(each) | {"status": status(each)} for each in views])
+    shown = [each for each in views if everything or (each.scope != "session" and status(each) in STANDING)]
     show(_table(shown) if shown else "There are no lessons to show.")
 
 
@@ -59,26 +58,11 @@ async def show_lesson(lesson: str, as_json: bool) -> None:
     head = latest(versions)
     if as_json:
         return show_json(msgspec.structs.asdict(head) | {"versions": versions})
-    used = head.record
     show(f"{markdown.as_text(head)}\n{head.kind} {head.id}, {head.scope} {head.owner}")
-    calls = f" Called in {used.calls} cells, and raised in {used.failures}." if head.kind == "skill" else ""
-    show(f"Seen by {used.sessions} sessions: {used.done} ended done, {used.not_done} fell short.{calls}")
+    show(track_record(head))
     for each in reversed(versions):
-        events = ", ".join(map(str, each.evidence))
-        facts = {
-            "trigger": each.trigger,
-            "evidence": events and f"events {events} in `banyan log {each.tree}`",
-            "expected": each.expected,
-        }
-        lines = [
-            *(f"{name}: {text}" for name, text in facts.items() if text),
-            *each.history,
-            *(f"! {flag}" for flag in each.flags),
-        ]
-        by = f"{each.author} {each.session or ''}".strip()
-        show(
-            f"\nv{each.version} {_status(each)}, {moment(each.updated_at)}, by {by}, refinement {each.refinement}"
-        )
+        heading, lines = provenance(each)
+        show(f"\n{heading}")
         show(textwrap.indent("\n".join(lines), "  "))
 
 
@@ -90,23 +74,7 @@ async def show_lesson(lesson: str, as_json: bool) -> None:
 @click.option("--to", "new", type=int, metavar="VERSION", help="Default: the latest.")
 async def diff(lesson: str, old: int | None, new: int | None) -> None:
     """Show what changed between two versions."""
-    versions = await ask(commands.ListLessons(lesson), list[LessonView])
-    new = latest(versions).version if new is None else new
-    old = (
-        max((each.version for each in versions if each.status == "active" and each.version < new), default=0)
-        if old is None
-        else old
-    )
-    texts = ["", *("" if each.deleted else markdown.as_text(each) for each in versions)]
-    if not (0 <= old < len(texts) and 0 <= new < len(texts)):
-        raise UsageError(f"{lesson} has versions 1 to {len(versions)}.")
-    show(
-        "\n".join(
-            difflib.unified_diff(
-                texts[old].splitlines(), texts[new].splitlines(), f"v{old}", f"v{new}", lineterm=""
-            )
-        )
-    )
+    show(changes(await ask(commands.ListLessons(lesson), list[LessonView]), old, new))
 
 
 @command()
@@ -131,8 +99,8 @@ async def add(code: Path | None, check: Path | None, as_json: bool, **fields: An
 async def edit_lesson(lesson: str) -> None:
     """Edit a lesson in $EDITOR. The new version is yours, and active."""
     head = latest(await ask(commands.ListLessons(lesson), list[LessonView]))
-    if _status(head) not in ("active", "pending"):
-        raise UsageError(f"{lesson} is {_status(head)}, so it cannot be edited. Add a new lesson instead.")
+    if status(head) not in ("active", "pending"):
+        raise UsageError(f"{lesson} is {status(head)}, so it cannot be edited. Add a new lesson instead.")
     with tempfile.NamedTemporaryFile(
         "w", encoding="utf-8", prefix="lesson-", suffix=".md", delete=False
     ) as file:
@@ -240,10 +208,6 @@ def _read(path: Path) -> str:
         raise UsageError(f"{path}: {error}.") from None
 
 
-def _status(lesson: Lesson) -> str:
-    return "deleted" if lesson.deleted and lesson.status == "active" else lesson.status
-
-
 def _table(lessons: Sequence[Lesson]) -> str:
     rows = [["id", "v", "kind", "scope", "status", "refinement", "title"]]
     for each in lessons:
@@ -257,7 +221,7 @@ def _table(lessons: Sequence[Lesson]) -> str:
                 str(each.version),
                 each.kind,
                 each.scope,
-                _status(each),
+                status(each),
                 each.refinement,
                 one_line(each.title, 50) + notes,
             ]

@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from banyan.cli.base import harmless
-from banyan.cli.describe import headline
+from banyan.api.describe import headline
 from banyan.core import events as ev
+from banyan.core.display import harmless
 from banyan.core.text import one_line
 
 _MOST_LINES = 10

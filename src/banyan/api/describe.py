@@ -1,0 +1,109 @@
+"""Events and usage, in words."""
+
+import time
+from collections import defaultdict
+
+from banyan.core import events as ev
+from banyan.core.display import table
+from banyan.core.text import as_text
+from banyan.core.units import format_dollars, format_duration
+from banyan.core.usage import Usage
+from banyan.core.views import UsageReport
+
+
+def moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def headline(event: ev.Event) -> tuple[str, str] | None:
+    """A heading and a body, or None for bookkeeping."""
+    match event:
+        case ev.SessionStarted():
+            return "started", ""
+        case ev.MessageQueued():
+            return f"message from {event.source}", event.text
+        case ev.Replied() if event.message.text.strip() or event.correction:
+            return "reply", f"{event.message.text}\n{event.correction or ''}".strip()
+        case ev.CellStarted():
+            return "cell", event.code
+        case ev.CellEnded():
+            images = f", {len(event.images)} image(s)" if event.images else ""
+            return (
+                f"{event.status.replace('_', ' ')} in {format_duration(event.duration_s)}{images}",
+                event.output,
+            )
+        case ev.Submitted():
+            return "submitted", as_text(event.value)
+        case ev.Retrying():
+            return f"retry {event.attempt} in {format_duration(event.delay_s)}: {event.reason}", ""
+        case ev.Compacted():
+            how = "a mechanical digest" if event.mechanical else "a summary"
+            return f"compacted {event.tokens_before:,} tokens into {how}", event.summary
+        case ev.Stripped():
+            return f"the provider refused earlier {event.what} content, which is now left out", ""
+        case ev.JobStarted() if event.kind != "command":
+            return f"{event.kind} {event.job} started", event.command
+        case ev.GateRan():
+            return (
+                f"gate {'passed' if event.passed else 'failed'}: {event.gate}",
+                "" if event.passed else event.output,
+            )
+        case ev.GoalChanged():
+            return f"goal {event.status.replace('_', ' ')}", event.objective
+        case ev.ScheduleChanged():
+            return f"schedule {event.schedule.id} ({event.schedule.when}) is {event.schedule.status}", ""
+        case ev.Paused():
+            until = f"until {moment(event.until)}" if event.until else "for a person"
+            return f"paused {until}: {event.reason}", ""
+        case ev.ToolCalled():
+            return f"tool {event.name}" + (f" refused: {event.refused}" if event.refused else ""), as_text(
+                event.arguments
+            )
+        case ev.ToolReturned():
+            return "tool returned" if event.ok else "tool failed", event.text
+        case ev.ApprovalAsked():
+            return f"asks to call {event.tool}", event.arguments
+        case ev.ApprovalAnswered():
+            return "approved" if event.approved else "declined", event.reason or ""
+        case ev.Integrity():
+            return f"integrity event ({event.kind.replace('_', ' ')}): {event.text}", ""
+        case ev.Refined() if event.changes or event.note:
+            return f"refinement {event.refinement or 'failed'}: {'; '.join(event.changes) or event.note}", ""
+        case ev.Resumed():
+            return "resumed", ""
+        case ev.Interrupted():
+            return "interrupted", ""
+        case ev.Rewound():
+            return f"rewound to event {event.to}", ""
+        case ev.Renamed():
+            return f"renamed to {event.name}", ""
+        case ev.Notice():
+            return f"note: {event.text}", ""
+        case ev.Settled():
+            return event.status + (f": {event.reason}" if event.reason else ""), ""
+    return None
+
+
+def usage_table(report: UsageReport, most_sessions: int | None = None) -> str:
+    """A row for each session and purpose. Sessions past `most_sessions` are added together."""
+    sessions = list(dict.fromkeys(row.session for row in report.rows))
+    shown = set(sessions[:most_sessions])
+    calls: defaultdict[tuple[str, str, str], int] = defaultdict(int)
+    usage: defaultdict[tuple[str, str, str], Usage] = defaultdict(Usage)
+    for row in report.rows:
+        who = (
+            (row.session, row.name) if row.session in shown else ("", f"{len(sessions) - len(shown):,} more")
+        )
+        key = (*who, row.purpose + " (estimated)" * row.estimated)
+        calls[key] += row.calls
+        usage[key] += row.usage
+
+    def cells(name: str, purpose: str, count: int, used: Usage) -> list[str]:
+        counts = (count, used.input_tokens, used.cached_tokens, used.output_tokens)
+        return [name, purpose, *(f"{each:,}" for each in counts), format_dollars(used.cost_usd)]
+
+    rows = [["session", "purpose", "calls", "input", "cached", "output", "cost"]]
+    rows += [cells(key[1], key[2], calls[key], usage[key]) for key in calls]
+    if len(calls) != 1:
+        rows.append(cells("total", "", sum(calls.values()), report))
+    return table(rows, right=range(2, 7))
