@@ -1,0 +1,223 @@
+"""Published data sets: their files, from Hugging Face or a local copy, and their rows, one at a time."""
+
+import importlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar, TextIO
+
+from banyan.core.errors import UsageError
+from banyan.core.text import listing, one_line
+from banyan.evals.benchmark import Benchmark, Task
+
+Row = Mapping[str, Any]
+
+_CHUNK_CHARS = 1 << 20
+
+
+class Published(Benchmark):
+    """A benchmark whose items are the rows of a data set on Hugging Face."""
+
+    repo: ClassVar[str]
+
+    def __init__(self, data: Path | None = None, revision: str | None = None) -> None:
+        super().__init__(data)
+        self.revision = revision
+        self._opened: set[Path] = set()
+
+    def files(self, *patterns: str) -> list[Path]:
+        """The files whose paths end like the first of these globs that any does. `data` may name one file."""
+        if self.data and self.data.is_file():
+            self._opened.add(self.data.resolve())
+            return [self.data]
+        return self.files_of(self.repo, self.revision, patterns)
+
+    def files_of(self, repo: str, revision: str | None, patterns: Sequence[str]) -> list[Path]:
+        if self.data and not self.data.is_dir():
+            raise UsageError(f"{self.data} is not a folder. It should hold a copy of {repo}.")
+        root = self.data or _download(repo, revision, patterns)
+        present = sorted(_walk(root.absolute()))
+        for pattern in patterns:
+            if found := [path for path in present if _ends_like(path, pattern)]:
+                self._opened.update(path.resolve() for path in found)
+                return found
+        where = f"{self.data}, which should be a copy of {repo}," if self.data else repo
+        raise UsageError(f"{where} has no file like {' or '.join(patterns)}.")
+
+    def official_prompt(self, name: str) -> str | None:
+        """The text of `prompts/NAME` in a local copy or beside it."""
+        if self.data:
+            folder = self.data.absolute() if self.data.is_dir() else self.data.absolute().parent
+            for path in (folder / "prompts" / name, folder.parent / "prompts" / name):
+                if path.is_file():
+                    with open_text(path) as file:
+                        return file.read()
+        return None
+
+    def secrets(self) -> Iterable[Path]:
+        from huggingface_hub import constants
+
+        # Whole caches: the hub's shares blobs between repositories, and an earlier download holds answers too.
+        unpacked = os.environ.get("HF_DATASETS_CACHE") or Path(constants.HF_HOME, "datasets")
+        caches = (constants.HF_HUB_CACHE, constants.HF_XET_CACHE, unpacked)
+        folders = [path.resolve() for path in (*super().secrets(), *map(Path, caches)) if path.exists()]
+        linked = [path for path in sorted(self._opened) if not any(map(path.is_relative_to, folders))]
+        return folders + linked
+
+    def gold_of(self, task_id: object) -> Row:
+        """For a saved reply that names its item."""
+        if str(task_id) not in self._golds:
+            raise UsageError(f"{self.data or self.repo} has no item {task_id!r}.")
+        return self._golds[str(task_id)]
+
+    @cached_property
+    def _golds(self) -> dict[str, Row]:
+        return {task.id: task.gold for task in self.tasks()}
+
+    def completed(self, row: Row, field: str, id_field: str = "id") -> Row:
+        """A saved row as it is if it has this gold field, or else with the gold of the item that it names."""
+        if field in row:
+            return row
+        if id_field not in row:
+            raise UsageError(f"A saved reply needs {field!r}, or {id_field!r} to name its item.")
+        return {**self.gold_of(row[id_field]), **row}
+
+
+def some(tasks: Iterable[Task], wanted: str) -> Iterator[Task]:
+    """These tasks, or a UsageError if a selection left none."""
+    empty = True
+    for task in tasks:
+        empty = False
+        yield task
+    if empty:
+        raise UsageError(f"The data has no {wanted}.")
+
+
+def choice(option: str, value: object, allowed: Sequence[str]) -> str:
+    """The allowed spelling of an option's value."""
+    for each in allowed:
+        if each.lower() == str(value).lower():
+            return each
+    raise UsageError(f"{option} cannot be {value!r}. Choose from {listing(allowed)}.")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs {module}. Install it with: pip install 'banyan-agent[{extra}]'"
+        ) from error
+
+
+def decoded(value: Any) -> Any:
+    """A nested field, which a Parquet export may hold as JSON text."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def read_rows(
+    paths: Iterable[Path], fields: Sequence[str], optional: Sequence[str] = (), where: Row | None = None
+) -> Iterator[Row]:
+    """The given fields of the rows of Parquet, JSON Lines or JSON files that have the values in `where`."""
+    where = where or {}
+    needed = list(dict.fromkeys([*fields, *where]))
+    kept = [*needed, *optional]
+    for path in paths:
+        try:
+            rows = _parquet(path, kept, where) if path.suffix == ".parquet" else _json(path)
+            for number, row in enumerate(rows, 1):
+                if missing := [name for name in needed if not isinstance(row, dict) or name not in row]:
+                    raise UsageError(f"Row {number} of {path} lacks {listing(missing)}.")
+                if _matches(row, where):
+                    yield {name: row[name] for name in kept if name in row}
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Could not read {path}: {one_line(str(error), 200)}") from error
+
+
+def open_text(path: Path) -> TextIO:
+    """Open Unicode text with or without a byte order mark, without reading all of it."""
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return path.open(encoding=encoding)
+
+
+def _matches(row: Row, where: Row) -> bool:
+    return all(str(row[name]) == str(value) for name, value in where.items())
+
+
+def _parquet(path: Path, columns: list[str], where: Row) -> Iterator[Any]:
+    with require("pyarrow.parquet", "datasets").ParquetFile(
+        path, buffer_size=1 << 20, pre_buffer=False
+    ) as file:
+        names = file.schema_arrow.names
+        columns = [name for name in columns if name in names]
+        for group in range(file.num_row_groups):
+            if where and set(where) <= set(names):  # The small columns tell whether to unpack the large ones.
+                keys = file.read_row_group(group, columns=list(where)).to_pylist()
+                if not any(_matches(key, where) for key in keys):
+                    continue
+            for batch in file.iter_batches(batch_size=4, row_groups=[group], columns=columns):
+                yield from batch.to_pylist()
+
+
+def _json(path: Path) -> Iterator[Any]:
+    with open_text(path) as file:
+        if path.suffix == ".jsonl":
+            yield from (json.loads(line) for line in file if line.strip())
+        elif (start := file.read(_CHUNK_CHARS).lstrip()).startswith("["):
+            yield from _elements(start[1:], file)
+        else:
+            whole = json.loads(start + file.read())
+            rows = whole.get("data", whole.get("questions")) if isinstance(whole, dict) else None
+            if not isinstance(rows, list):
+                raise ValueError("it holds no list of rows")
+            yield from rows
+
+
+def _elements(pending: str, file: TextIO) -> Iterator[Any]:
+    """The objects of a JSON array whose opening bracket has been read."""
+    decoder = json.JSONDecoder()
+    while not (pending := pending.lstrip(", \t\n")).startswith("]"):
+        try:
+            element, end = decoder.raw_decode(pending)
+        except json.JSONDecodeError as error:
+            if not (more := file.read(max(_CHUNK_CHARS, len(pending)))):
+                raise ValueError(f"it is cut short or is not JSON ({error.msg})") from error
+            pending += more
+        else:
+            yield element
+            pending = pending[end:]
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(root, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def _ends_like(path: Path, pattern: str) -> bool:
+    return fnmatchcase("/".join(path.parts[-1 - pattern.count("/") :]), pattern)
+
+
+def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    import httpx2
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        anywhere = [prefix + pattern for pattern in patterns for prefix in ("", "*/")]
+        return Path(snapshot_download(repo, repo_type="dataset", revision=revision, allow_patterns=anywhere))
+    except (
+        OSError,
+        ValueError,
+        httpx2.HTTPError,
+        errors.EntryNotFoundError,
+        errors.XetDownloadError,
+    ) as error:
+        raise UsageError(
+            f"Could not download {repo} from Hugging Face: {one_line(str(error), 300)}\n"
+            "Check the network (and HF_TOKEN, if the data set is gated), or give a local copy with --data."
+        ) from error
