@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from banyan.agent import compaction
 from banyan.agent.hints import REPEATED
 from banyan.agent.profile import Profile
@@ -100,7 +102,8 @@ class Agent:
         replies: list[Replied] = []
 
         def keep(answer: Answer) -> Replied:
-            replies.append(checked(answer, transcript.call_ids) if request.tool else as_it_is(answer))
+            reply = checked(answer, transcript.call_ids) if request.tool else as_it_is(answer)
+            replies.append(replace(reply, text_calls=model.info.text_calls))
             return replies[-1]
 
         call = Call(

@@ -38,6 +38,8 @@ class Start(_Command, frozen=True):
     ask_before_download: bool = False
     images: tuple[Image, ...] = ()
     """Files' contents, which the host checks and shrinks."""
+    session: str | None = None
+    """The id to give it: 12 hexadecimal digits, the first a letter."""
 
 
 class Send(_Command, frozen=True):

@@ -138,6 +138,8 @@ class Replied(BaseEvent, frozen=True):
     """The size of the conversation with this reply, by the server's count."""
     correction: str | None = None
     """What the model was told because the reply was cut off or empty. The turn goes on."""
+    text_calls: bool = False
+    """The model read and wrote cells as fenced blocks, not as tool calls."""
 
 
 class LlmReplied(BaseEvent, frozen=True):
@@ -158,6 +160,14 @@ class CellEnded(BaseEvent, frozen=True):
     duration_s: float = 0.0
 
 
+class Edited(BaseEvent, frozen=True):
+    """A cell changed a file with `edit`, by the kernel's own word. The model does not see this."""
+
+    path: str
+    diff: str
+    """Unified hunks, without file headers."""
+
+
 class ToolCalled(BaseEvent, frozen=True):
     name: str
     arguments: dict[str, Any]
@@ -173,6 +183,8 @@ class ToolsPinned(BaseEvent, frozen=True):
     """The content of the `--tools` files. No other is loaded for this tree unless a person says so."""
 
     digest: str
+    mcp: dict[str, str] = {}
+    """The digest of each `--mcp-config` file, and of each server's script that the agent could change."""
 
 
 class ApprovalAsked(BaseEvent, frozen=True):
@@ -367,6 +379,7 @@ Event = (
     | LlmReplied
     | CellStarted
     | CellEnded
+    | Edited
     | ToolCalled
     | ToolReturned
     | ToolsPinned

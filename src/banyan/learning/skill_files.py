@@ -78,10 +78,17 @@ def _files(folder: Path, seen: set[str], depth: int) -> Iterator[Path]:
             yield path
 
 
-def _parse(path: Path, text: str) -> SkillFile:
+def front_matter(text: str) -> tuple[dict[str, Any], str] | None:
+    """The fields, with names in lower case, and the text that follows them."""
     if not (front := _FRONT_MATTER.match(text)):
+        return None
+    return {str(key).strip().lower(): value for key, value in _fields(front[1]).items()}, text[front.end() :]
+
+
+def _parse(path: Path, text: str) -> SkillFile:
+    if not (front := front_matter(text)):
         raise UsageError("it does not start with front matter between two lines of ---.")
-    fields = {str(key).strip().lower(): value for key, value in _fields(front[1]).items()}
+    fields = front[0]
     if not (description := " ".join(str(fields.get("description") or "").split())):
         raise UsageError("its front matter has no description.")
     name = str(

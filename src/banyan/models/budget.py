@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
@@ -58,6 +59,23 @@ class Demand(NamedTuple):
 class Reservation(NamedTuple):
     amount: Amount
     output_tokens: int
+
+
+@dataclass(slots=True)
+class Tab:
+    """One call's claim on a sponsor, which may lower its output limit. The gateway fills in how it went."""
+
+    output_tokens: int
+    usage: Usage = field(default_factory=Usage)
+    hit_limit: bool = False
+
+
+Sponsor = Callable[[Demand], AbstractAsyncContextManager[Tab]]
+"""A budget outside the tree, such as an evaluation's, which the agent is never told of. It may wait or raise."""
+
+
+def unsponsored(demand: Demand) -> AbstractAsyncContextManager[Tab]:
+    return nullcontext(Tab(demand.output_tokens))
 
 
 @dataclass(eq=False, slots=True)

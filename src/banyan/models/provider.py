@@ -33,6 +33,7 @@ class ModelInfo:
     small: bool = False
     """Slow and weak enough to need the short profile."""
     max_concurrency: int | None = None
+    text_calls: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,28 +34,37 @@ _MAYBE_OPENING = re.compile(r"`+[ \t]*\w*[ \t\r]*\Z")
 class TextProtocol:
     def __init__(self, inner: Provider) -> None:
         self._inner = inner
+        self._info = replace(inner.info, text_calls=True)
 
     @property
     def info(self) -> ModelInfo:
-        return self._inner.info
+        return self._info
 
     def cost_usd(self, tokens: Tokens) -> float | None:
         return self._inner.cost_usd(tokens)
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
-        # Even without a tool, history may hold calls, and the server may not understand those.
-        plain = replace(request, messages=[_as_text(each, self.info.origin) for each in request.messages])
+        plain = written_out(request, self.info.origin)
         if request.tool is None:
             return await self._inner.complete(plain, on_delta)
-        language = _language(request.tool.name)
-        system = f"{request.system.rstrip()}\n\n{INSTRUCTION.replace('python', language)}".lstrip()
-        watcher = _Watcher(on_delta, language)
-        reply = await self._inner.complete(replace(plain, system=system, tool=None), watcher.on_delta)
+        watcher = _Watcher(on_delta, _language(request.tool.name))
+        reply = await self._inner.complete(plain, watcher.on_delta)
         watcher.flush()
         return _with_call(reply, request.tool.name)
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+def written_out(request: Request, origin: str) -> Request:
+    """The request as the model reads it. Even without a tool, its history may hold calls."""
+    system = request.system
+    if request.tool:
+        instruction = INSTRUCTION.replace("python", _language(request.tool.name))
+        system = f"{system.rstrip()}\n\n{instruction}".lstrip()
+    return replace(
+        request, system=system, messages=[_as_text(each, origin) for each in request.messages], tool=None
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,8 @@ _COPIED: tuple[type[ev.Event], ...] = (
     ev.Replied,
     ev.CellStarted,
     ev.CellEnded,
+    ev.Edited,
+    ev.Interrupted,
     ev.Submitted,
     ev.Compacted,
     ev.Stripped,

@@ -125,8 +125,7 @@ class _Driver:
 
     async def read_inbox(self, model: Model, profile: Profile) -> None:
         session, news = self._session, ""
-        if session.tree.root.settings.tools:
-            await tool_calls.load(session.tree)
+        await tool_calls.load(session.tree)
         needs_kernel = not session.repl.is_live or session.repl.is_outdated
         if needs_kernel and session.host.log.latest(session.id, ev.CellStarted):
             _, news = await session.repl.ready()

@@ -69,7 +69,7 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
     if must_ask and (download := catalog.pending_download(settings.model or "", origin.env)):
         raise ConsentNeeded(download)
 
-    tree = Tree(host, names.new_id())
+    tree = Tree(host, names.unused(host.tables, command.session) if command.session else names.new_id())
     tree.environment, tree.tools.functions = Environment(origin.env), functions
     try:
         checks = Preflight(tree, cwd, settings)

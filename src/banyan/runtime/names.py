@@ -10,6 +10,13 @@ from banyan.store.tables import Tables
 _MOST_NAME_CHARS = 100
 
 
+def unused(tables: Tables, session: str) -> str:
+    """An id that a client chose."""
+    if not re.fullmatch("[a-f][0-9a-f]{11}", session) or tables.exists(session):
+        raise UsageError(f"{session!r} is taken, or is not 12 hexadecimal digits that start with a letter.")
+    return session
+
+
 def new_id() -> str:
     """Starts with a letter, so that no tool mistakes an id for a number."""
     return secrets.choice("abcdef") + secrets.token_hex(6)[1:]

@@ -102,6 +102,7 @@ class Service:
             await host.kernels.aclose()
             await cancel_all(list(host.tasks))
             await asyncio.gather(*(tree.aclose() for tree in trees), close_providers(host.embedded.values()))
+            await host.aclose_observers()
             if for_good:
                 shutil.rmtree(host.home.temporary, ignore_errors=True)
             host.log.close()
@@ -241,6 +242,7 @@ class Service:
         self._scheduler.callables.pop(tree.id, None)
         self.host.feed.poke(tree.id)
         home.environment(tree.id).unlink(missing_ok=True)
+        (home.path / "editors" / f"{tree.id}.json").unlink(missing_ok=True)
         await tree.aclose()
         for folder in (
             home.tree_folder(tree.id),

@@ -20,7 +20,7 @@ from banyan.core.settings import CONFINING
 from banyan.core.units import format_duration
 from banyan.kernel.spec import KernelSpec
 from banyan.learning.skill_files import SkillFile
-from banyan.models.budget import Account, Amount
+from banyan.models.budget import Account, Amount, Sponsor, unsponsored
 from banyan.models.gateway import Gateway
 from banyan.runtime import briefing, config, context
 from banyan.runtime.access import Access
@@ -241,6 +241,10 @@ class Session:
                 )
         self._access = known
         return known
+
+    @property
+    def sponsor(self) -> Sponsor:
+        return self.tree.tools.functions.sponsor or unsponsored
 
     @property
     def viewer(self) -> Viewer:

@@ -32,6 +32,8 @@ class Functions:
         self, tools: Iterable[Function] | Mapping[str, Function] = (), gates: Iterable[Function] = ()
     ) -> None:
         self.gates = list(gates)
+        self.sponsor: Function | None = None
+        """A `models.budget.Sponsor`. Being in `names`, it keeps an orphaned tree from spending by itself."""
         self.specs: dict[str, ToolSpec] = {}
         self._tools: dict[str, Function] = {}
         self._thread = CallThread()
@@ -46,7 +48,8 @@ class Functions:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*self._tools, *(f"gate {name_of(gate)}" for gate in self.gates))
+        gates = (f"gate {name_of(gate)}" for gate in self.gates)
+        return (*self._tools, *gates, *(["an evaluation's budget"] if self.sponsor else []))
 
     async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
