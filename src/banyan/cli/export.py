@@ -1,32 +1,72 @@
 """`banyan export`."""
 
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import click
-import msgspec
 
+from banyan import exports
 from banyan.cli import base
-from banyan.cli.base import ask, command, session_argument
+from banyan.cli.base import ask, command, say, session_argument
 from banyan.core import commands
-from banyan.core.version import VERSION
-from banyan.core.views import EXPORT_FORMAT, ExportHeader, SessionDetail
+from banyan.core.errors import UsageError
+from banyan.core.views import SessionDetail
 from banyan.daemon.client import Daemon
+
+output_option = click.option("--output", "-o", metavar="FILE", help="Default: standard output.")
+per_step_option = click.option(
+    "--per-step", is_flag=True, help="For sft: a line for every step, for trainers that ignore `weight`."
+)
+
+
+@contextmanager
+def writing(output: str | Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that replaces an older one only once it is whole."""
+    if output is None or output == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    is_device = os.path.exists(output) and not os.path.isfile(output)
+    path = Path(output if is_device else os.path.realpath(output))
+    draft = path if is_device else path.with_name(f".banyan-{secrets.token_hex(6)}")
+    try:
+        file = draft.open("wb")
+    except OSError as error:
+        raise UsageError(f"{output} cannot be written: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+        if not is_device:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            draft.replace(path)
+    finally:
+        if not is_device:
+            draft.unlink(missing_ok=True)
 
 
 @command()
 @session_argument
 @click.option(
-    "--format", type=click.Choice(["jsonl"]), default="jsonl", expose_value=False, show_default=True
+    "--format",
+    type=click.Choice(exports.FORMATS),
+    help="jsonl, for `import`; html, a page to share; atif or sft, for training. "
+    "Default: html for an output named *.html, else jsonl.",
 )
-@click.option(
-    "--output", "-o", type=click.File("wb", atomic=True), default="-", help="Default: standard output."
-)
-async def export(session: str, output: BinaryIO) -> None:
+@output_option
+@per_step_option
+async def export(session: str, format: str | None, output: str | None, per_step: bool) -> None:
     """Write out the whole tree that a session belongs to."""
-    tree = (await ask(commands.Show(session), SessionDetail)).tree
-    batches = [batch async for batch in Daemon(base.home()).watch(commands.Watch(tree, until="now"))]
-    encoder = msgspec.json.Encoder()
-    output.write(encoder.encode_lines([ExportHeader(EXPORT_FORMAT, VERSION, sum(map(len, batches)))]))
-    for batch in batches:
-        output.write(encoder.encode_lines(batch))
-    output.flush()
+    format = format or ("html" if (output or "").lower().endswith((".html", ".htm")) else "jsonl")
+    view = await ask(commands.Show(session), SessionDetail)
+    batches = Daemon(base.home()).watch(commands.Watch(view.tree, until="now"))
+    events = [event async for batch in batches for event in batch]
+    if view.integrity_events and format in ("atif", "sft"):
+        say(f"This tree has {view.integrity_events} integrity event(s). Read them before training on it.")
+    with writing(output) as file:
+        exports.write(format, events, file, per_step=per_step)

@@ -1,8 +1,8 @@
 """A tree's events as a file. The names in `__all__` are public."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -13,15 +13,42 @@ from banyan.core.views import EXPORT_FORMAT, ExportHeader
 
 __all__ = ["FORMATS", "read", "write"]
 
-FORMATS = ("jsonl",)
+FORMATS = ("jsonl", "html", "atif", "sft")
 
 
-def write(format: str, events: Sequence[Event], output: BinaryIO) -> None:
-    """Write a whole tree's stored events, oldest first, in one of `FORMATS`."""
-    if format not in FORMATS:
-        raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
-    encoder = msgspec.json.Encoder()
-    output.write(encoder.encode_lines([ExportHeader(EXPORT_FORMAT, VERSION, len(events)), *events]))
+def write(
+    format: str,
+    events: Sequence[Event],
+    output: BinaryIO,
+    *,
+    reward: float | None = None,
+    labels: Mapping[str, Any] | None = None,
+    per_step: bool = False,
+) -> None:
+    """Write a whole tree's stored events, oldest first, in one of `FORMATS`.
+
+    `reward` and `labels` (JSON data) are recorded in `atif` and `sft`. `per_step` gives `sft` a line for
+    every step, where a line otherwise holds as many steps as extend one another.
+    """
+    if per_step and format != "sft":
+        raise UsageError("Only the sft format can have a line for each step.")
+    match format:
+        case "jsonl":
+            _write_lines([ExportHeader(EXPORT_FORMAT, VERSION, len(events)), *events], output)
+        case "html":
+            from banyan.exports.page import page
+
+            output.write(page(events))
+        case "atif":
+            from banyan.exports.atif import trajectory
+
+            _write_lines([trajectory(events, reward, labels)], output)
+        case "sft":
+            from banyan.exports.sft import records
+
+            _write_lines(records(events, reward, labels, per_step=per_step), output)
+        case _:
+            raise UsageError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}.")
     output.flush()
 
 
@@ -30,3 +57,8 @@ def read(path: Path) -> list[Event]:
     from banyan.runtime.transfer import _events, _lines
 
     return list(_events(path, _lines(path)))
+
+
+def _write_lines(values: Iterable[object], output: BinaryIO) -> None:
+    for value in values:
+        output.write(msgspec.json.encode(value) + b"\n")

@@ -1,0 +1,176 @@
+"""Working out a report. Repeats are averaged within their task first, so every task counts once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import get_args
+
+from banyan.core.text import listing
+from banyan.core.usage import Usage
+from banyan.evals.reports.arms import Arm, Outcome, cost_of, own_usage, tokens_of
+from banyan.evals.reports.model import ArmReport, Axis, Difference, Figure, MeanUsage, Report, Tally
+from banyan.evals.reports.progress import SPEND, Bounds, bounds_of, figure, progress, usual_spends
+from banyan.evals.results import Attempt, Share
+from banyan.learning.statistics import best_of, sign_test
+
+_USUAL_K = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+def analyse(
+    arms: Sequence[Arm],
+    baseline: Arm | None = None,
+    spends: Mapping[Axis, Sequence[float]] | None = None,
+    *,
+    curves: bool = False,
+) -> Report:
+    """The baseline is the first arm unless given. `spends` replaces the usual fixed spends."""
+    attempts = [attempt for arm in arms for attempt in arm.scored]
+    bounds = bounds_of(
+        [value for each in attempts for value in (_score(each), *(p.score for p in each.curve))]
+    )
+    fixed = {axis: sorted((spends or {}).get(axis) or usual_spends(arms, axis)) for axis in SPEND}
+    others = [arm for arm in arms if arm is not (baseline or arms[0])]
+    return Report(
+        [_arm_report(arm, bounds, fixed, curves) for arm in arms],
+        [_difference(arm, baseline or arms[0], bounds) for arm in others],
+        list(_notes(arms, bounds)),
+    )
+
+
+def _score(attempt: Attempt) -> float:
+    assert attempt.score is not None
+    return attempt.score
+
+
+def _arm_report(arm: Arm, bounds: Bounds, fixed: Mapping[Axis, Sequence[float]], curves: bool) -> ArmReport:
+    outcomes = {
+        outcome: _tally([line.attempt for line in arm.lines if line.outcome == outcome])
+        for outcome in get_args(Outcome)
+    }
+    shares = {share: _mean_usage(arm, partial(_share, share)) for share in get_args(Share)}
+    by_axis = {axis: progress(arm, axis, spends, bounds, curves) for axis, spends in fixed.items()}
+    return ArmReport(
+        name=arm.name,
+        folder=str(arm.folder),
+        benchmark=arm.manifest.benchmark,
+        version=arm.manifest.version,
+        data_hash=arm.manifest.data_hash,
+        tasks=len(arm.manifest.tasks),
+        repeats=arm.manifest.repeats,
+        score=figure(arm.means(_score).values(), bounds) if arm.scored else None,
+        outcomes=outcomes | {"not_run": Tally(len(arm.not_run), 0, Usage())},
+        with_integrity_events=sum(attempt.integrity_events > 0 for attempt in arm.standing),
+        spent=sum((tally.spent for tally in outcomes.values()), Usage()),
+        best_at=dict(_best_at(arm, bounds)),
+        metrics={name: _metric(arm, name) for name in sorted({n for a in arm.scored for n in a.metrics})},
+        tags=_by_tag(arm, bounds),
+        per_task={share: usage for share, usage in shares.items() if usage},
+        per_task_total=_mean_usage(arm, own_usage),
+        seconds=fmean(arm.means(lambda attempt: attempt.seconds).values()) if arm.scored else None,
+        progress={axis: found for axis, found in by_axis.items() if found},
+    )
+
+
+def _tally(attempts: Sequence[Attempt]) -> Tally:
+    spent = sum((usage for attempt in attempts for usage in attempt.spent.values()), Usage())
+    return Tally(len(attempts), sum(own_usage(attempt) is None for attempt in attempts), spent)
+
+
+def _best_at(arm: Arm, bounds: Bounds) -> Iterator[tuple[int, Figure]]:
+    tasks = [list(map(_score, attempts)) for attempts in arm.units(arm.scored, by_task=True).values()]
+    most = max(map(len, tasks), default=0)
+    for k in sorted(k for k in {*_USUAL_K, most} if 0 < k <= most):
+        bests = [best_of(scores, k) for scores in tasks if len(scores) >= k]
+        yield k, figure(bests, None if arm.by_repeat else bounds)
+
+
+def _metric(arm: Arm, name: str) -> Figure:
+    """A metric that never varies may be a count as well as a share, so its range is not assumed."""
+    values = {attempt.metrics[name] for attempt in arm.scored if name in attempt.metrics}
+    means = arm.means(lambda attempt: attempt.metrics.get(name))
+    return figure(means.values(), bounds_of(values) if len(values) > 1 else None)
+
+
+def _by_tag(arm: Arm, bounds: Bounds) -> dict[str, dict[str, Figure]]:
+    groups: defaultdict[tuple[str, str], list[Attempt]] = defaultdict(list)
+    for attempt in arm.scored:
+        for tag in attempt.tags.items():
+            groups[tag].append(attempt)
+    tags: dict[str, dict[str, Figure]] = {}
+    for name, value in sorted(groups):
+        means = [fmean(map(_score, each)) for each in arm.units(groups[name, value]).values()]
+        tags.setdefault(name, {})[value] = figure(means, bounds)
+    return tags
+
+
+def _share(share: Share, attempt: Attempt) -> Usage | None:
+    return attempt.spent.get(share, None if own_usage(attempt) is None else Usage())
+
+
+def _mean_usage(arm: Arm, usage_of: Callable[[Attempt], Usage | None]) -> MeanUsage | None:
+    """Over the scored attempts that were metered."""
+    known = [usage for usage in map(usage_of, arm.scored) if usage]
+    if not known:
+        return None
+
+    def mean(name: str) -> float:
+        return fmean(arm.means(lambda attempt: getattr(usage_of(attempt), name, None)).values())
+
+    cost_usd = None if any(usage.cost_usd is None for usage in known) else mean("cost_usd")
+    return MeanUsage(mean("input_tokens"), mean("cached_tokens"), mean("output_tokens"), cost_usd)
+
+
+def _difference(arm: Arm, baseline: Arm, bounds: Bounds) -> Difference:
+    by_task = not (arm.by_repeat and arm.manifest.tasks == baseline.manifest.tasks)
+
+    def changes(value: Callable[[Attempt], float | None]) -> list[float]:
+        ours, theirs = (each.means(value, by_task=by_task) for each in (arm, baseline))
+        return [round(ours[unit] - theirs[unit], 12) for unit in ours if unit in theirs]
+
+    scores, tokens, costs = changes(_score), changes(tokens_of), changes(cost_of)
+    better, worse = sum(change > 0 for change in scores), sum(change < 0 for change in scores)
+    units = {unit for each in (arm, baseline) for unit in each.means(_score, by_task=by_task)}
+    return Difference(
+        arm=arm.name,
+        baseline=baseline.name,
+        score=figure(scores, bounds and (-1, 1)) if scores else None,
+        better=better,
+        worse=worse,
+        tied=len(scores) - better - worse,
+        unpaired=len(units) - len(scores),
+        p_value=min(1, 2 * sign_test(max(better, worse), min(better, worse))),
+        tokens=figure(tokens, None) if tokens else None,
+        cost_usd=figure(costs, None) if costs else None,
+    )
+
+
+def _notes(arms: Sequence[Arm], bounds: Bounds) -> Iterator[str]:
+    """What could mislead someone who reads only the means."""
+    for arm in arms:
+        failed = sum(line.outcome.endswith("failure") for line in arm.lines)
+        missing = [
+            f"{count:,} {what}"
+            for count, what in ((failed, "failed"), (len(arm.not_run), "not run"))
+            if count
+        ]
+        if missing:
+            planned = len(arm.standing) + len(arm.not_run)
+            yield f"{arm.name}: of {planned:,} attempts, {' and '.join(missing)}. Its score leaves them out."
+        if suspect := sum(attempt.integrity_events > 0 for attempt in arm.scored):
+            yield f"{arm.name}: {suspect:,} scored attempt(s) had integrity events. Read them before trusting it."
+        if unmetered := sum(own_usage(attempt) is None for attempt in arm.scored):
+            yield f"{arm.name}: the spending of {unmetered:,} scored attempt(s) is unknown, and in no figure."
+    for label, field in (
+        ("benchmarks", "benchmark"),
+        ("data", "data_hash"),
+        ("releases of Banyan", "version"),
+    ):
+        if len(found := {getattr(arm.manifest, field) for arm in arms}) > 1:
+            yield f"The folders differ in their {label} ({listing(sorted(found))}). Tasks are paired by id."
+    if any(arm.by_repeat for arm in arms):
+        yield "With one task, intervals are over its repeats and say nothing of other tasks."
+    if not bounds:
+        yield "Scores are not confined to 0 to 1, so intervals are Student's: too narrow for few, skewed scores."
+    if len(arms) > 2:
+        yield "Each interval stands alone. Among many differences, 1 in 20 may exclude zero by chance."

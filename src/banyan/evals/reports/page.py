@@ -1,0 +1,70 @@
+"""A report as a page, with a page beside it for each trajectory."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from banyan.core.display import harmless
+from banyan.core.errors import UsageError
+from banyan.core.text import one_line
+from banyan.evals.reports.arms import Arm, Line, cost_of, tokens_of
+from banyan.evals.reports.model import Report
+from banyan.evals.reports.tables import tables, title
+from banyan.evals.results import Attempt
+from banyan.exports.document import document
+from banyan.exports.page import page as tree_page
+
+
+def page(report: Report, arms: Sequence[Arm], path: Path, warn: Callable[[str], None]) -> bytes:
+    """The page that is to be saved as `path`. Writes the trajectories' pages to a folder beside it."""
+    folder = path.with_name(f"{path.stem}-trajectories")
+    attempts = []
+    for arm in arms:
+        for line in arm.lines:
+            attempts.append(_row(arm, line) | {"link": _link(arm, line.attempt, folder, warn)})
+        attempts += [
+            {"arm": arm.name, "task": harmless(task), "repeat": repeat, "outcome": "not_run"}
+            for task, repeat in arm.not_run
+        ]
+    data = {"title": title(report), "report": report, "tables": tables(report), "attempts": attempts}
+    return document(title(report), "report.js", data)
+
+
+def file_stem(arm: Arm, attempt: Attempt) -> str:
+    """Readable, safe as a file name, and different for each trajectory."""
+    words = re.sub(r"[^A-Za-z0-9]+", "-", f"{arm.name[:30]} {attempt.task[:50]} {attempt.repeat}").strip("-")
+    identity = ascii((arm.name, attempt.task, attempt.repeat, attempt.trajectory, attempt.session))
+    return f"{words}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def _row(arm: Arm, line: Line) -> dict[str, Any]:
+    attempt = line.attempt
+    return {
+        "arm": arm.name,
+        "task": harmless(attempt.task),
+        "repeat": attempt.repeat,
+        "outcome": line.outcome,
+        "score": attempt.score,
+        "tokens": tokens_of(attempt),
+        "cost": cost_of(attempt),
+        "seconds": attempt.seconds,
+        "integrity": attempt.integrity_events,
+        "text": harmless(one_line(attempt.reason or attempt.response, 300)),
+    }
+
+
+def _link(arm: Arm, attempt: Attempt, folder: Path, warn: Callable[[str], None]) -> str | None:
+    if not attempt.trajectory:
+        return None
+    try:
+        content = tree_page(arm.events(attempt))
+    except UsageError as error:
+        warn(f"No page for task {attempt.task} of {arm.name}: {error}")
+        return None
+    folder.mkdir(exist_ok=True)
+    name = f"{file_stem(arm, attempt)}.html"
+    (folder / name).write_bytes(content)
+    return quote(f"{folder.name}/{name}", errors="surrogateescape")

@@ -1,0 +1,67 @@
+"""Choosing the attempts of an evaluation that are fit to train on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from banyan.core.errors import UsageError
+from banyan.core.events import Event
+from banyan.evals.reports.arms import Arm, Line
+from banyan.evals.reports.page import file_stem
+from banyan.exports.members import count_integrity_events
+
+
+class Example(NamedTuple):
+    name: str
+    events: list[Event]
+    reward: float | None
+    labels: dict[str, Any]
+
+
+@dataclass
+class Selection:
+    min_score: float | None
+    with_integrity_events: bool
+    warn: Callable[[str], None]
+    chosen: int = 0
+    passed_over: Counter[str] = field(default_factory=Counter)
+
+    def examples(self, arms: Sequence[Arm]) -> Iterator[Example]:
+        """One tree at a time, counting as it goes."""
+        for arm in arms:
+            for line in arm.lines:
+                found = self._example(arm, line)
+                if isinstance(found, str):
+                    self.passed_over[found] += 1
+                else:
+                    self.chosen += 1
+                    yield found
+
+    def __str__(self) -> str:
+        reasons = ", ".join(f"{count:,} {why}" for why, count in self.passed_over.items())
+        return f"Exported {self.chosen:,} tree(s)." + (f" Passed over: {reasons}." if reasons else "")
+
+    def _example(self, arm: Arm, line: Line) -> Example | str:
+        """The attempt's tree, or why it is passed over."""
+        attempt = line.attempt
+        if line.outcome == "superseded":
+            return "superseded"
+        if line.outcome not in ("scored", "limit") or attempt.score is None:
+            return "without a score"
+        if self.min_score is not None and attempt.score < self.min_score:
+            return f"scored below {self.min_score:g}"
+        if not attempt.trajectory:
+            return "without a trajectory"
+        try:
+            events = arm.events(attempt)
+        except UsageError as error:
+            self.warn(str(error))
+            return "unreadable"
+        if (attempt.integrity_events or count_integrity_events(events)) and not self.with_integrity_events:
+            return "with integrity events"
+        labels = {
+            name: getattr(attempt, name) for name in ("task", "repeat", "seed", "ending", "metrics", "tags")
+        }
+        labels |= {"benchmark": arm.manifest.benchmark, "arm": arm.name}
+        return Example(file_stem(arm, attempt), events, attempt.score, labels)

@@ -1,0 +1,103 @@
+"""Chat JSON Lines for fine-tuning: the requests that the model was sent, each with its reply."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from banyan.agent.transcript import Transcript
+from banyan.core import events as ev
+from banyan.core.messages import AssistantMessage
+from banyan.exports.members import Member, branch, count_integrity_events, root_of
+from banyan.models.chat.dialect import Dialect
+from banyan.models.chat.messages import HistoryEncoder
+from banyan.models.chat.request import encode_request
+from banyan.models.provider import Request
+from banyan.models.text_protocol import written_out
+
+
+class _Manner(NamedTuple):
+    """What steps must have in common to share a line."""
+
+    model: str | None
+    origin: str
+    text_calls: bool
+    abandoned: bool
+
+
+class _Run(NamedTuple):
+    """Consecutive steps, where each request is the last one with more messages at its end."""
+
+    manner: _Manner
+    conversation: Request
+    """The last request, and its reply."""
+    replies: dict[int, int]
+    """The event of each step's reply, by its place in the conversation."""
+
+
+def records(
+    events: Sequence[ev.Event],
+    reward: float | None = None,
+    labels: Mapping[str, Any] | None = None,
+    *,
+    per_step: bool = False,
+) -> Iterator[dict[str, Any]]:
+    """What precedes a reply of weight 1 is exactly the request that it answered."""
+    root = root_of(events)
+    shared = {**(labels or {}), "tree": root.id, "integrity_events": count_integrity_events(events)}
+    for member in root.subtree():
+        for run in _runs(member, per_step):
+            metadata = shared | {
+                "session": member.id,
+                "name": member.name,
+                "parent": member.started.parent,
+                "model": run.manner.model,
+                "events": list(run.replies.values()),
+                "abandoned": run.manner.abandoned,
+            }
+            yield _chat(run) | {"reward": None if run.manner.abandoned else reward, "metadata": metadata}
+
+
+def _runs(member: Member, per_step: bool) -> Iterator[_Run]:
+    run: _Run | None = None
+    for request, reply in _steps(member):
+        model = member.models.get(reply.id, member.started.settings.model)
+        manner = _Manner(model, reply.message.origin, reply.text_calls, reply.id not in member.current)
+        if run and (per_step or run.manner != manner or not _extends(request, run.conversation)):
+            yield run
+            run = None
+        replies = run.replies if run else {}
+        replies[len(request.messages)] = reply.id
+        run = _Run(manner, replace(request, messages=[*request.messages, reply.message]), replies)
+    if run:
+        yield run
+
+
+def _steps(member: Member) -> Iterator[tuple[Request, ev.Replied]]:
+    """Leaves out replies that were cut off or empty, which the log does not keep as they were written."""
+    transcript = Transcript()
+    for index, event in enumerate(member.events):
+        if isinstance(event, ev.Replied) and not event.correction and transcript.prompt:
+            yield transcript.request(), event
+        if isinstance(event, ev.Rewound):
+            transcript = Transcript(branch(member.events[: index + 1]))
+        else:
+            transcript.apply(event)
+
+
+def _extends(request: Request, earlier: Request) -> bool:
+    return replace(request, messages=request.messages[: len(earlier.messages)]) == earlier
+
+
+def _chat(run: _Run) -> dict[str, Any]:
+    """Written by the code that writes real requests, so that the two cannot drift apart."""
+    origin = run.manner.origin
+    request = written_out(run.conversation, origin) if run.manner.text_calls else run.conversation
+    pieces = encode_request(request, "", HistoryEncoder(origin, Dialect()), None)
+    body = msgspec.json.decode(b"".join(pieces))
+    places = (place for place, each in enumerate(request.messages) if isinstance(each, AssistantMessage))
+    for message in body["messages"]:
+        if message["role"] == "assistant":
+            message["weight"] = int(next(places) in run.replies)
+    return {name: body[name] for name in ("messages", "tools") if name in body}

@@ -1,0 +1,90 @@
+"""The intervals and tests of trials and evaluations. Each value is one independent unit, usually a task."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from statistics import fmean, stdev
+
+from msgspec import Struct
+
+_TAIL = 0.025
+
+
+class Estimate(Struct, frozen=True):
+    """A mean with its 95% interval, if the values allow one."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+def estimate(values: Sequence[float], bounds: tuple[float, float] | None = None) -> Estimate:
+    """`bounds` are the least and the greatest value that could have occurred, where those are known.
+
+    With them the interval allows for outcomes that a small sample missed, so it holds even if all values
+    are equal. Without them it is Student's, and there is none unless the values differ.
+    """
+    mean = fmean(values)
+    if bounds:
+        least, greatest = bounds
+        return Estimate(mean, _limit([*values, least], _TAIL), _limit([*values, greatest], 1 - _TAIL))
+    if math.isclose(min(values), max(values)):
+        return Estimate(mean, None, None)
+    freedom = len(values) - 1
+    share = _beta_quantile(1 - 2 * _TAIL, 0.5, freedom / 2)
+    margin = math.sqrt(freedom * share / (1 - share)) * stdev(values) / math.sqrt(len(values))
+    return Estimate(mean, mean - margin, mean + margin)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact chance of at least this many wins if wins and losses are equally likely."""
+    pairs = wins + losses
+    return sum(math.comb(pairs, k) for k in range(wins, pairs + 1)) / (1 << pairs)
+
+
+def best_of(values: Sequence[float], k: int) -> float:
+    """The highest of `k` values, averaged over every way to choose them. For 0 and 1 this is pass@k."""
+    ways = math.comb(len(values), k)
+    return math.fsum(value * (math.comb(below, k - 1) / ways) for below, value in enumerate(sorted(values)))
+
+
+def _limit(values: Sequence[float], probability: float) -> float:
+    """Gaffke's bound: a quantile of the mean under uniformly random weights, one value being the extreme.
+
+    That mean is taken to follow the beta distribution of the same range, mean and variance. For values of
+    two kinds it does so exactly, which makes this the Clopper-Pearson limit for passes and failures.
+    """
+    least, span = min(values), max(values) - min(values)
+    if span < 1e-12:
+        return values[-1]
+    scaled = [(value - least) / span for value in values]
+    mean = fmean(scaled)
+    size = mean * (1 - mean) * (len(values) + 1) / fmean([(each - mean) ** 2 for each in scaled]) - 1
+    return least + span * _beta_quantile(probability, mean * size, (1 - mean) * size)
+
+
+@lru_cache(maxsize=4096)
+def _beta_quantile(probability: float, a: float, b: float) -> float:
+    low, high = 0.0, 1.0
+    for _ in range(44):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _beta_cdf(middle, a, b) < probability else (low, middle)
+    return (low + high) / 2
+
+
+def _beta_cdf(x: float, a: float, b: float) -> float:
+    """By the hypergeometric series, on the side of the mean where its terms fall."""
+    if x > (a + 1) / (a + b + 2):
+        return 1 - _beta_series(1 - x, b, a)
+    return _beta_series(x, a, b)
+
+
+def _beta_series(x: float, a: float, b: float) -> float:
+    total = term = 1.0
+    step = 0
+    while term > total * 1e-15:
+        term *= x * (a + b + step) / (a + 1 + step)
+        total += term
+        step += 1
+    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.exp(a * math.log(x) + b * math.log1p(-x) - log_beta) * total / a
