@@ -10,12 +10,14 @@ from banyan.core.usage import Price, Tokens
 from banyan.models import prices
 from banyan.models.catalog import KEY_VARIABLES, default_model, known_models
 from banyan.models.provider import ModelSpec
-from banyan.models.services import SERVICES
+from banyan.models.services import CHATGPT, CLOUDS, SERVICES
 from support.model_server import cell
 from support.providers import KEY, ask, codes
 
+WITH_KEYS = {name: service for name, service in SERVICES.items() if name not in (CHATGPT, *CLOUDS)}
 
-@pytest.mark.parametrize("service", SERVICES.values(), ids=SERVICES)
+
+@pytest.mark.parametrize("service", WITH_KEYS.values(), ids=WITH_KEYS)
 async def test_every_provider_makes_a_call_with_its_own_key_and_address(bench, service):
     server = bench.serve([cell("1")], service.wire.replace("compatible", "chat"), context_window=64_000)
     env = dict.fromkeys(service.key_variables[:1], KEY)

@@ -12,6 +12,8 @@ from banyan.core.errors import UsageError
 from banyan.core.events import ApprovalAsked, Event
 from banyan.core.text import valid_unicode
 from banyan.core.views import Result, SessionDetail, SessionView, UsageReport
+from banyan.store import keys
+from banyan.store.home import KEYS_HOME_VARIABLE, Home, keys_home
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -20,9 +22,24 @@ Gate = str | Function
 _log = logging.getLogger("banyan")
 
 
-def origin(cwd: str | os.PathLike[str] | None = None, env: Mapping[str, str] | None = None) -> Origin:
-    """A client's folder and environment. Variables that are not valid text cannot be sent, and are left out."""
-    variables = os.environ if env is None else env
+def origin(
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    home: str | os.PathLike[str] | None = None,
+) -> Origin:
+    """A client's folder and environment, with the keys stored in `home`, and then in the user's own.
+
+    Variables that are not valid text cannot be sent, and are left out.
+    """
+    variables = dict(os.environ if env is None else env)
+    usual = keys_home(variables)
+    for place in (Home.locate(home) if home else None, usual):
+        if place and (stored := keys.read(place)):
+            from banyan.models.services import with_keys
+
+            variables = with_keys(variables, stored)
+            if place is usual:  # By its full path, which is what hides it from the kernels of another home.
+                variables[KEYS_HOME_VARIABLE] = str(place.path)
     valid = {name: value for name, value in variables.items() if valid_unicode(name + value) == name + value}
     return Origin(os.path.realpath(cwd or os.getcwd()), valid)
 
@@ -36,6 +53,8 @@ def split_gates(gate: Gate | Iterable[Gate] | None) -> tuple[list[str], list[Fun
 
 class Client(ABC):
     """The part that `Runtime` and `connect()` have in common."""
+
+    _home: str | os.PathLike[str] | None = None
 
     async def start(
         self,
@@ -61,7 +80,9 @@ class Client(ABC):
         functions = [tool for tool in tools if not isinstance(tool, os.PathLike)]
         options = _options(settings | {"gate": gate_commands or None, "tools": files or None})
         inputs, data = _context(context)
-        command = commands.Start(valid_unicode(task), origin(cwd, env), options, inputs, data, name)
+        command = commands.Start(
+            valid_unicode(task), origin(cwd, env, self._home), options, inputs, data, name
+        )
         return Session(self, await self._start(command, functions, gate_functions))
 
     async def session(self, key: str) -> "Session":
@@ -127,7 +148,7 @@ class Session:
         command = commands.Send(
             self.id,
             valid_unicode(text),
-            origin(env=env),
+            origin(env=env, home=self._client._home),
             "follow_up" if follow_up else "steer",
             _options(settings),
             inputs,

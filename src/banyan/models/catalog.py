@@ -4,29 +4,34 @@ import asyncio
 import re
 from collections.abc import Callable, Mapping
 
+from banyan import plugins
 from banyan.core.errors import UsageError
-from banyan.models import prices
+from banyan.models import clouds
 from banyan.models.chat.client import open_chat
 from banyan.models.embedded.weights import DownloadRefused, describe_download, locate
 from banyan.models.endpoint import Endpoint
 from banyan.models.provider import ModelSpec, Provider
-from banyan.models.services import ALIASES, KEY_VARIABLES, SERVER_KEY_VARIABLE, SERVICES, Service
+from banyan.models.services import (
+    ALIASES,
+    CLOUDS,
+    KEY_VARIABLES,
+    LOCAL,
+    SERVER_KEY_VARIABLE,
+    SERVICES,
+    Service,
+    default_model,
+)
 from banyan.models.text_protocol import TextProtocol
 
 __all__ = [
     "KEY_VARIABLES",
     "DownloadRefused",
     "default_model",
+    "is_provider",
     "known_models",
     "open_provider",
     "pending_download",
 ]
-
-LOCAL = "local"
-
-_NOT_FOR_TEXT = re.compile(
-    r"embed|image|banana|audio|realtime|live|tts|transcribe|voice|ocr|guard", re.IGNORECASE
-)
 
 
 async def open_provider(spec: ModelSpec, env: Mapping[str, str], notify: Callable[[str], None]) -> Provider:
@@ -48,12 +53,17 @@ async def _open(spec: ModelSpec, env: Mapping[str, str], notify: Callable[[str],
         await embedded.start()
         return embedded
     service = SERVICES.get(ALIASES.get(prefix, prefix))
+    if service is None and name and (plug_in := _plug_in(prefix)):
+        from banyan.models.plugged import open_plugged
+
+        return await open_plugged(spec, plug_in, name, env, notify)
     if service is None or not name:
         raise UsageError(
             f"{spec.name!r} does not name a model. Write PROVIDER:NAME, where PROVIDER is one of "
-            f"{', '.join(SERVICES)}; or `local` for the embedded model; or give a server with --base-url."
+            f"{', '.join([*SERVICES, *plugins.names('providers')])}; or `local` for the embedded model; "
+            "or give a server with --base-url."
         )
-    endpoint = service.endpoint(env)
+    endpoint = clouds.endpoint(service, env) if service.name in CLOUDS else service.endpoint(env)
     if service.wire == "compatible":
         return await open_chat(spec, name, endpoint, service, notify)
     loop = asyncio.get_running_loop()
@@ -73,36 +83,22 @@ def _split(selector: str) -> tuple[str, str]:
     return prefix.lower(), "".join(rest)
 
 
-def default_model(env: Mapping[str, str]) -> str:
-    for service in SERVICES.values():
-        if service.default_model and service.key(env):
-            return f"{service.name}:{service.default_model}"
-    return LOCAL
+def _plug_in(prefix: str) -> str | None:
+    return next((name for name in plugins.names("providers") if name.lower() == prefix), None)
+
+
+def is_provider(prefix: str) -> bool:
+    return prefix in SERVICES or _plug_in(prefix) is not None
 
 
 def known_models(env: Mapping[str, str]) -> list[dict[str, str]]:
     """The models that these keys can use. With any key, the first call blocks for half a second."""
-    models = [
-        {"provider": service.name, "id": id_, "name": name, "selector": f"{service.name}:{id_}"}
-        for service in SERVICES.values()
-        if service.key(env)
-        for id_, name in _text_models(service).items()
-    ]
+    from banyan.models.usable import catalogued
+
     return [
-        *models,
-        {"provider": LOCAL, "id": "SmolLM3-3B", "name": "SmolLM3 3B (embedded)", "selector": LOCAL},
+        {"provider": each.provider, "id": each.id, "name": each.name, "selector": each.selector}
+        for each in catalogued(env, lambda problem: None)
     ]
-
-
-def _text_models(service: Service) -> dict[str, str]:
-    names = {service.default_model: service.default_model} if service.default_model else {}
-    return names | {
-        model.id: model.name or model.id
-        for model in prices.current_models(service.price_list or service.name)
-        if model.id.startswith(service.model_prefixes)
-        and model.context_window
-        and not _NOT_FOR_TEXT.search(model.id)
-    }
 
 
 def pending_download(name: str, env: Mapping[str, str]) -> str | None:

@@ -26,11 +26,9 @@ class Endpoint:
             raise UsageError(f"{url!r} is not a server's URL. Give one like http://localhost:8080/v1.")
         if parts.username is not None:
             raise UsageError("A server's URL cannot hold a password. Put the key in BANYAN_API_KEY.")
-        key = (key or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise UsageError("The API key holds a character that no key has. Copy it again.")
         parts = parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions"), fragment="")
-        return cls(parts, key or None, _proxy(parts, env), env.get("SSL_CERT_FILE"), env.get("SSL_CERT_DIR"))
+        certificates = env.get("SSL_CERT_FILE"), env.get("SSL_CERT_DIR")
+        return cls(parts, checked_key(key), _proxy(parts, env), *certificates)
 
     def origin(self, model: str) -> str:
         account = hashlib.sha256((self.key or "").encode()).hexdigest()[:12]
@@ -42,6 +40,13 @@ class Endpoint:
             return _tls_context(self.ca_file or None, self.ca_folder or None)
         except OSError as error:
             raise UsageError(f"Could not read SSL_CERT_FILE or SSL_CERT_DIR: {error}") from error
+
+
+def checked_key(key: str | None) -> str | None:
+    key = (key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("The API key holds a character that no key has. Copy it again.")
+    return key or None
 
 
 def port_of(url: SplitResult) -> int:

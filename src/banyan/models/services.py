@@ -8,7 +8,12 @@ from banyan.core.errors import UsageError
 from banyan.models.endpoint import Endpoint
 
 # "compatible" is Chat through our own client; the others go through pydantic-ai.
-Wire = Literal["anthropic", "responses", "gemini", "chat", "compatible"]
+Wire = Literal["anthropic", "responses", "gemini", "chat", "converse", "compatible"]
+
+LOCAL = "local"
+CHATGPT = "chatgpt"
+CLOUDS = ("bedrock", "vertex", "azure")
+"""Their addresses depend on the client's account: see `clouds`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +33,22 @@ class Service:
     def key(self, env: Mapping[str, str]) -> str | None:
         return next((env[name] for name in self.key_variables if env.get(name, "").strip()), None)
 
+    @property
+    def address_variable(self) -> str:
+        return self.url_variable or f"{self.name.upper().replace('-', '_')}_BASE_URL"
+
     def endpoint(self, env: Mapping[str, str]) -> Endpoint:
         key = self.key(env)
-        if key is None and self.key_variables:
+        if self.name == CHATGPT:  # Its variable holds the path of the sign-in, not a key.
+            if key is None:
+                raise UsageError("You are not signed in to a ChatGPT plan. Run: banyan login chatgpt")
+            key = None
+        elif key is None and self.key_variables:
             raise UsageError(
-                f"No key for {self.name}. Set {self.key_variables[0]}, "
+                f"No key for {self.name}. Set {self.key_variables[0]}, run `banyan login {self.name}`, "
                 "or use --model local, which needs none."
             )
-        url = env.get(self.url_variable or f"{self.name.upper()}_BASE_URL") or self.url
-        return Endpoint.resolve(url, key, env)
+        return Endpoint.resolve(env.get(self.address_variable) or self.url, key, env)
 
 
 # The first that has a key and a default model supplies the default.
@@ -49,6 +61,15 @@ _SERVICES = (
         ("OPENAI_API_KEY",),
         "gpt-6.2-sol",
         model_prefixes=("gpt-4", "gpt-5", "gpt-6", "o3", "o4"),
+    ),
+    Service(
+        CHATGPT,
+        "responses",
+        "https://api.openai.com/v1",
+        ("BANYAN_CHATGPT_SIGN_IN",),
+        "gpt-6.1-sol",
+        price_list="openai",
+        model_prefixes=("gpt-6",),
     ),
     Service(
         "google",
@@ -94,24 +115,69 @@ _SERVICES = (
     Service("sambanova", "chat", "https://api.sambanova.ai/v1", ("SAMBANOVA_API_KEY",)),
     Service("vercel", "chat", "https://ai-gateway.vercel.sh/v1", ("VERCEL_AI_GATEWAY_API_KEY",)),
     Service("ollama", "compatible", "http://localhost:11434/v1", ()),
+    Service(
+        "bedrock",
+        "converse",
+        "",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        price_list="aws",
+        model_prefixes=(),
+    ),
+    Service("vertex", "gemini", "", (), price_list="google"),
+    Service(
+        "azure",
+        "responses",
+        "",
+        ("AZURE_OPENAI_API_KEY",),
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        model_prefixes=(),
+    ),
 )
 SERVICES = {service.name: service for service in _SERVICES}
-ALIASES = {"gemini": "google", "moonshot": "moonshotai", "x-ai": "xai"}
+ALIASES = {
+    "gemini": "google",
+    "moonshot": "moonshotai",
+    "x-ai": "xai",
+    "amazon-bedrock": "bedrock",
+    "google-vertex": "vertex",
+    "azure-openai-responses": "azure",
+    "openai-chatgpt": CHATGPT,
+    "vercel-ai-gateway": "vercel",
+}
 
 SERVER_KEY_VARIABLE = "BANYAN_API_KEY"
 KEY_VARIABLES = frozenset(
     {name for service in _SERVICES for name in service.key_variables}
     | {SERVER_KEY_VARIABLE}
-    # Banyan reads none of these, but they are model keys all the same.
-    | {"ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "CO_API_KEY"}
+    # Banyan reads neither of these, but they are model keys all the same.
+    | {"ANTHROPIC_AUTH_TOKEN", "CO_API_KEY"}
 )
 
 
 def selector(provider: str, model: str | None) -> str:
     """`PROVIDER:NAME` for this model, or for the provider's default one."""
     name = ALIASES.get(provider.lower(), provider.lower())
-    if name == "local":
+    if name == LOCAL:
         return f"local:{model}" if model else name
     if not (model := model or (name in SERVICES and SERVICES[name].default_model) or None):
         raise UsageError(f"{provider} has no default model. Give one with --model; see `banyan models`.")
     return f"{name}:{model.removeprefix(f'{provider}:')}"
+
+
+def default_model(env: Mapping[str, str]) -> str:
+    for service in _SERVICES:
+        if service.default_model and service.key(env):
+            return f"{service.name}:{service.default_model}"
+    return LOCAL
+
+
+def variables_set(variable: str, env: Mapping[str, str]) -> list[str]:
+    """Those that hold a key, of this variable and the others that its provider reads."""
+    names = next((each.key_variables for each in _SERVICES if variable in each.key_variables), (variable,))
+    return [name for name in names if env.get(name, "").strip()]
+
+
+def with_keys(env: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
+    """`env`, and the stored keys of the providers for which it has none."""
+    return {**env, **{name: key for name, key in stored.items() if not variables_set(name, env)}}

@@ -15,7 +15,7 @@ from banyan.store.home import write_private
 E = TypeVar("E", bound=BaseEvent)
 
 _SECRET_NAME = re.compile(
-    r"(^|_)((API|ACCESS|PRIVATE)?_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_ID)?$|SECRET_"
+    r"(^|_)((API|ACCESS|PRIVATE)?_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT)(_ID)?$|SECRET_|^OTEL_\w+_HEADERS$"
 )
 _REDACTED = b"[redacted]"
 _ACTED_ON = (SessionStarted, Configured, Protected)  # Their paths and commands must stay as they are.

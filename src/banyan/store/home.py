@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from pathlib import Path
 from banyan.core.errors import UsageError
 
 _LONGEST_TEMPORARY = 48
+KEYS_HOME_VARIABLE = "BANYAN_KEYS_HOME"
+"""The home whose stored keys a client uses, where that is not its usual one. `--home` sets it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,14 @@ class Home:
     @property
     def database(self) -> Path:
         return self.path / "banyan.db"
+
+    @property
+    def keys(self) -> Path:
+        return self.path / "keys.json"
+
+    @property
+    def sign_in(self) -> Path:
+        return self.path / "chatgpt.json"
 
     @property
     def scratch(self) -> Path:
@@ -114,11 +125,23 @@ def private_folder(parent: str | None = None) -> Path:
     return folder
 
 
+def keys_home(env: Mapping[str, str]) -> Home | None:
+    """The home whose stored keys go with this environment. One that names no user's folder has none."""
+    if chosen := env.get(KEYS_HOME_VARIABLE) or env.get("BANYAN_HOME"):
+        return Home.locate(chosen)
+    if all(env.get(name) == os.environ.get(name) for name in ("HOME", "XDG_DATA_HOME", "BANYAN_HOME")):
+        return Home.locate()
+    data = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
+    folder = env.get("XDG_DATA_HOME") or (env.get("HOME") and Path(env["HOME"], data))
+    return Home.locate(Path(folder, "banyan")) if folder else None
+
+
 def other_homes(env: Mapping[str, str]) -> list[Path]:
     """Where this user's other runtimes may keep their state."""
     user = Path(env.get("HOME") or Path.home())
     data = [user / ".local/share", user / "Library/Application Support", Path(env.get("XDG_DATA_HOME", ""))]
-    homes = [Home(path) for path in (*(each / "banyan" for each in data), Path(env.get("BANYAN_HOME", "")))]
+    named = [Path(env.get(name, "")) for name in ("BANYAN_HOME", KEYS_HOME_VARIABLE)]
+    homes = [Home(path) for path in (*(each / "banyan" for each in data), *named)]
     temporary = {_own_in(parent) for parent in ("/tmp", env.get("TMPDIR") or "/tmp", tempfile.gettempdir())}
     return [
         *(path for home in homes if home.path.is_absolute() for path in (home.path, home.scratch)),

@@ -1,11 +1,12 @@
 """What a server says of its models."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
+from banyan.core.errors import UsageError
 from banyan.models.chat.http import HttpClient
 
 PATIENCE_S = 2.0
@@ -29,23 +30,47 @@ class Listed:
     output_ceiling: int | None = None
 
 
+async def list_models(http: HttpClient) -> list[Listed]:
+    """Raises UsageError if the list is missing, slow or odd."""
+    failed = f"The server at {http.endpoint.url.geturl()} did not list its models"
+    try:
+        async with asyncio.timeout(PATIENCE_S), http.request("GET", "/models", {}) as response:
+            data, status = await response.read_all(), response.status
+    except OSError as error:
+        raise UsageError(f"{failed}: {str(error) or 'it did not answer in time'}.") from None
+    if status in (401, 403):
+        raise UsageError(f"{failed}: it wants a key. Set BANYAN_API_KEY, or run `banyan login server`.")
+    try:
+        body = msgspec.json.decode(data)
+    except ValueError:
+        body = None
+    has_data = isinstance(body, dict) and "data" in body
+    entries = (body["data"] or []) if has_data else body  # Ollama lists no models as null.
+    if not isinstance(entries, list):
+        raise UsageError(f"{failed} (HTTP {status}). Its URL usually ends in /v1.")
+    return [
+        Listed(
+            each["id"],
+            str(each.get("owned_by", "")),
+            _count(each, _WINDOW_FIELDS),
+            _count(each, _OUTPUT_FIELDS),
+        )
+        for each in entries
+        if isinstance(each, dict) and isinstance(each.get("id"), str)
+    ]
+
+
 async def find_listed(http: HttpClient, name: str) -> Listed:
     """The entry for `name`, or the first if that is empty. A missing, slow or odd list tells nothing."""
     try:
-        async with asyncio.timeout(PATIENCE_S), http.request("GET", "/models", {}) as response:
-            body = msgspec.json.decode(await response.read_all())
-    except (OSError, ValueError):
+        entries = await list_models(http)
+    except (UsageError, ValueError):
         return Listed(name)
-    entries = body.get("data") if isinstance(body, dict) else body
-    if not isinstance(entries, list):
-        return Listed(name)
-    entries = [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
-    matching = [entry for entry in entries if name in ("", entry["id"])]
+    matching = [entry for entry in entries if name in ("", entry.name)]
     if not matching and len(entries) != 1:  # a server with one model often serves it under any name
         return Listed(name)
     entry = (matching or entries)[0]
-    software = str(entry.get("owned_by", ""))
-    return Listed(name or entry["id"], software, _count(entry, _WINDOW_FIELDS), _count(entry, _OUTPUT_FIELDS))
+    return replace(entry, name=name or entry.name)
 
 
 def _count(entry: dict[str, Any], paths: tuple[str, ...]) -> int | None:

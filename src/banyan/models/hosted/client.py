@@ -12,7 +12,7 @@ from pydantic_ai.exceptions import (
     UnexpectedModelBehavior,
     UserError,
 )
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -26,11 +26,11 @@ from banyan.models.endpoint import Endpoint
 from banyan.models.failures import connection_failure, library_failure
 from banyan.models.history import is_blank, valid_text
 from banyan.models.hosted.messages import arguments_text, from_response, to_history
-from banyan.models.hosted.sdks import build_model
-from banyan.models.hosted.transport import closing_responses, http_client
+from banyan.models.hosted.sdks import Route, build_route
+from banyan.models.hosted.transport import closing_responses
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
-from banyan.models.services import Service
-from banyan.models.streams import EnoughRead
+from banyan.models.services import CHATGPT, Service
+from banyan.models.streams import EnoughRead, cut_short
 
 _MIN_RESPONSES_OUTPUT_TOKENS = 16
 _MIN_ANTHROPIC_THINKING_TOKENS = 1024
@@ -39,20 +39,13 @@ _STOPS: dict[str, Literal["length", "refusal"]] = {"length": "length", "content_
 
 class HostedProvider:
     def __init__(
-        self,
-        model: Model,
-        service: Service,
-        endpoint: Endpoint,
-        http: httpx2.AsyncClient,
-        info: ModelInfo,
-        temperature: float | None,
-        cost: prices.CostFunction,
+        self, route: Route, info: ModelInfo, temperature: float | None, cost: prices.CostFunction
     ) -> None:
         self.info = info
-        self._model = model
-        self._wire = service.wire
-        self._endpoint = endpoint
-        self._http = http
+        self._model = route.model
+        self._wire = route.wire
+        self._endpoint = route.endpoint
+        self._http = route.http
         self._temperature = temperature
         self._cost = cost
 
@@ -83,6 +76,8 @@ class HostedProvider:
             return Reply(AssistantMessage((), origin), "refusal", None)
         except Exception as error:  # three SDKs and pydantic-ai, each with exceptions of its own
             raise self._failure(error) from None
+        if self._wire == "converse" and "finish_reason" not in (response.provider_details or {}):
+            raise cut_short()
         if response.finish_reason == "error":
             reason = (response.provider_details or {}).get("finish_reason", "error")
             raise ProviderError("transient", f"The model gave up on the reply ({reason}).")
@@ -135,6 +130,11 @@ class HostedProvider:
         return parameters
 
     def _failure(self, error: Exception) -> ProviderError:
+        if self._wire == "converse":
+            from banyan.models.hosted.bedrock import bedrock_failure
+
+            if failure := bedrock_failure(error, self._endpoint):
+                return failure
         cause: BaseException | None = error
         while cause is not None:
             if isinstance(cause, ProviderError):  # raised by our transport, then wrapped on its way up
@@ -146,7 +146,8 @@ class HostedProvider:
         return library_failure("transient" if garbled else "rejected", error, self._endpoint.key)
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        if self._http:
+            await self._http.aclose()
 
 
 def _names_every_key(schema: object) -> bool:
@@ -197,11 +198,10 @@ def open_hosted(
     env: Mapping[str, str],
     notify: Callable[[str], Any],
 ) -> HostedProvider:
-    """Blocks while an SDK is imported, and contacts nobody."""
-    http = http_client(endpoint, service.wire)
+    """Blocks while an SDK is imported, or a cloud's credentials are found. It does not contact the model."""
     try:
-        model = build_model(service, name, endpoint, http, env)
-        profile: Mapping[str, Any] = model.profile
+        route = build_route(service, name, endpoint, env)
+        profile: Mapping[str, Any] = route.model.profile
     except UserError as error:
         raise UsageError(f"Cannot use {service.name}:{name}: {error}") from error
     published = prices.look_up(name, provider=service.price_list or service.name)
@@ -209,9 +209,9 @@ def open_hosted(
     info = limits.describe(
         spec,
         selector=f"{service.name}:{name}",
-        origin=endpoint.origin(name),
+        origin=route.endpoint.origin(name),
         window=limits.settle_window(spec, window, notify),
         output_ceiling=profile.get("anthropic_max_output_tokens"),
     )
-    cost = prices.cost_function(spec.price, published)
-    return HostedProvider(model, service, endpoint, http, info, spec.temperature, cost)
+    cost = prices.cost_function(spec.price, None if service.name == CHATGPT else published)
+    return HostedProvider(route, info, spec.temperature, cost)

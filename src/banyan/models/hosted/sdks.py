@@ -1,39 +1,103 @@
 """Build a pydantic-ai model on an SDK client that has our key, address and transport, and never retries."""
 
+import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import httpx2
 from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import infer_provider_class
 
+from banyan.models.clouds import google_place
 from banyan.models.endpoint import Endpoint
-from banyan.models.services import Service
+from banyan.models.hosted.bearer import AzureBearer, Bearer, GoogleBearer
+from banyan.models.hosted.transport import http_client
+from banyan.models.services import CHATGPT, Service, Wire
+
+_SET_BY_TRANSPORT = "bearer"
+# In pydantic-ai, where they differ from ours.
+_NAMES = {CHATGPT: "openai-chatgpt", "azure": "azure-responses"}
 
 
-def build_model(
-    service: Service, name: str, endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, str]
-) -> Model:
+@dataclass(frozen=True, slots=True)
+class Route:
+    model: Model
+    wire: Wire
+    endpoint: Endpoint
+    http: httpx2.AsyncClient | None
+
+
+def build_route(service: Service, name: str, endpoint: Endpoint, env: Mapping[str, str]) -> Route:
     """Only the SDK that this service needs is imported."""
-    url, key = endpoint.url.geturl(), endpoint.key
+    wire, kind, http = service.wire, _NAMES.get(service.name, service.name), None
     options: dict[str, Any]
+    if wire == "converse":
+        from banyan.models.hosted.bedrock import bedrock_client
+
+        options = {"bedrock_client": bedrock_client(endpoint, env)}
+    elif service.name == "vertex":
+        wire, kind = ("anthropic", "anthropic") if name.startswith("claude") else (wire, "google-cloud")
+        http = http_client(endpoint, wire, GoogleBearer(env))
+        options = _vertex_options(wire, endpoint, http, env)
+    else:
+        bearer: Bearer | None = None
+        if service.name == CHATGPT:
+            from banyan.models.hosted.chatgpt import PlanBearer
+
+            bearer = PlanBearer(Path(service.key(env) or ""), env)
+            endpoint = dataclasses.replace(endpoint, key=bearer.account)
+        elif service.name == "azure" and not endpoint.key:
+            bearer = AzureBearer(env)
+        http = http_client(endpoint, wire, bearer)
+        options = _options(service, endpoint, http, env)
+    provider = infer_provider_class(kind)(**options)
+    return Route(infer_model(f"{kind}:{name}", lambda _: provider), wire, endpoint, http)
+
+
+def _options(
+    service: Service, endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, str]
+) -> dict[str, Any]:
+    url, key = endpoint.url.geturl(), endpoint.key or _SET_BY_TRANSPORT
     if service.wire == "gemini":
-        options = {"api_key": key, "base_url": url, "http_client": http}
-    elif service.wire == "anthropic":
+        return {"api_key": key, "base_url": url, "http_client": http}
+    if service.wire == "anthropic":
         from anthropic import AsyncAnthropic
 
         anthropic = AsyncAnthropic(api_key=key, base_url=url, http_client=http, max_retries=0)
         # Each SDK adds headers from this process's environment, which may be another client's.
         anthropic._custom_headers = {}
-        options = {"anthropic_client": anthropic}
-    else:
-        from openai import AsyncOpenAI
+        return {"anthropic_client": anthropic}
+    from openai import AsyncOpenAI
 
-        openai = AsyncOpenAI(api_key=key, base_url=url, http_client=http, max_retries=0)
-        account = env if service.name == "openai" else {}
-        openai.organization = account.get("OPENAI_ORG_ID")
-        openai.project = account.get("OPENAI_PROJECT_ID")
-        openai._custom_headers = {}
-        options = {"openai_client": openai}
-    provider = infer_provider_class(service.name)(**options)
-    return infer_model(f"{service.name}:{name}", lambda _: provider)
+    openai = AsyncOpenAI(api_key=key, base_url=url, http_client=http, max_retries=0)
+    account = env if service.name == "openai" else {}
+    openai.organization = account.get("OPENAI_ORG_ID")
+    openai.project = account.get("OPENAI_PROJECT_ID")
+    openai._custom_headers = {}
+    return {"openai_client": openai}
+
+
+def _vertex_options(
+    wire: Wire, endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, str]
+) -> dict[str, Any]:
+    url, (project, location) = endpoint.url.geturl(), google_place(env)
+    if wire == "gemini":
+        from google.oauth2.credentials import Credentials
+
+        credentials = Credentials(_SET_BY_TRANSPORT)  # type: ignore[no-untyped-call]
+        place = {"project": project, "location": location}
+        return {"credentials": credentials, "base_url": url, "http_client": http, **place}
+    from anthropic import AsyncAnthropicVertex
+
+    anthropic = AsyncAnthropicVertex(
+        project_id=project,
+        region=location,
+        access_token=_SET_BY_TRANSPORT,
+        base_url=f"{url}/v1",
+        http_client=http,
+        max_retries=0,
+    )
+    anthropic._custom_headers = {}
+    return {"anthropic_client": anthropic}

@@ -16,6 +16,7 @@ import httpx2
 from banyan.models.chat.response import CallNumbers, raise_for_error
 from banyan.models.endpoint import Endpoint
 from banyan.models.failures import http_failure, stream_failure
+from banyan.models.hosted.bearer import Bearer
 from banyan.models.services import Wire
 from banyan.models.streams import END_MARKER, EventSplitter, cut_short, decode_event
 
@@ -36,7 +37,7 @@ async def closing_responses() -> AsyncIterator[None]:
             _responses.reset(token)
 
 
-def http_client(endpoint: Endpoint, wire: Wire) -> httpx2.AsyncClient:
+def http_client(endpoint: Endpoint, wire: Wire, bearer: Bearer | None) -> httpx2.AsyncClient:
     """Deadlines and concurrency are the gateway's, so this client has neither."""
     inner = httpx2.AsyncHTTPTransport(
         verify=endpoint.tls(),
@@ -44,27 +45,41 @@ def http_client(endpoint: Endpoint, wire: Wire) -> httpx2.AsyncClient:
         proxy=endpoint.proxy.geturl() if endpoint.proxy else None,
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=60),
     )
-    return httpx2.AsyncClient(transport=_Transport(inner, wire, endpoint.key), timeout=None, trust_env=False)
+    transport = _Transport(inner, wire, endpoint.key, bearer)
+    return httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False)
 
 
 class _Transport(httpx2.AsyncBaseTransport):
-    def __init__(self, inner: httpx2.AsyncBaseTransport, wire: Wire, key: str | None) -> None:
+    def __init__(
+        self, inner: httpx2.AsyncBaseTransport, wire: Wire, key: str | None, bearer: Bearer | None
+    ) -> None:
         self._inner = inner
         self._wire = wire
         self._key = key
+        self._bearer = bearer
+
+    async def _send(self, request: httpx2.Request, refused: str | None) -> tuple[httpx2.Response, str | None]:
+        """The response, and the key that went with the request."""
+        key = self._key
+        if self._bearer:
+            key = await self._bearer.token(refused)
+            request.headers["Authorization"] = f"Bearer {key}"
+        response = await self._inner.handle_async_request(request)
+        _responses.get().push_async_callback(response.aclose)
+        return response, key
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         request.extensions.pop("timeout", None)  # each SDK adds its own
-        response = await self._inner.handle_async_request(request)
-        _responses.get().push_async_callback(response.aclose)
+        response, key = await self._send(request, None)
+        if response.status_code == 401 and self._bearer:  # a token can be revoked before it expires
+            await response.aread()
+            response, key = await self._send(request, key)
         if response.status_code == 200 and "event-stream" in response.headers.get("content-type", ""):
             headers = {
                 k: v for k, v in response.headers.items() if k not in ("content-encoding", "content-length")
             }
-            return httpx2.Response(
-                200, headers=headers, stream=_CheckedStream(response, self._wire, self._key)
-            )
-        raise http_failure(response.status_code, response.headers, await response.aread(), self._key)
+            return httpx2.Response(200, headers=headers, stream=_CheckedStream(response, self._wire, key))
+        raise http_failure(response.status_code, response.headers, await response.aread(), key)
 
     async def aclose(self) -> None:
         await self._inner.aclose()
