@@ -105,6 +105,10 @@ def choice(option: str, value: object, allowed: Sequence[str]) -> str:
     raise UsageError(f"{option} cannot be {value!r}. Choose from {listing(allowed)}.")
 
 
+def switch(option: str, value: object) -> bool:
+    return choice(option, value, ("true", "false")) == "true"
+
+
 def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)

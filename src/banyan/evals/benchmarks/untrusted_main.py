@@ -47,17 +47,24 @@ def _run(program: list[Any], timeout_s: float) -> Any:
         os.waitpid(pid, 0)
 
 
+def _run_job(programs: list[list[Any]], folder: str, timeout_s: float) -> Any:
+    os.mkdir(folder)
+    os.chdir(folder)
+    outcome = [None, None]
+    for program in programs:
+        if (outcome := _run(program, timeout_s))[1] is not None:
+            break
+    return outcome
+
+
 def _main() -> None:
-    with open("job.json") as file:
-        job = json.load(file)
-    for module in job["imports"]:
+    with open("order.json") as file:
+        order = json.load(file)
+    for module in order["imports"]:
         importlib.import_module(module)
     print("started", flush=True)
-    outcome = [None, None]
-    for program in job["programs"]:
-        if (outcome := _run(program, job["timeout_s"]))[1] is not None:
-            break
-    print(json.dumps(outcome))
+    root, jobs = os.getcwd(), enumerate(order["jobs"])
+    print(json.dumps([_run_job(job, f"{root}/{number}", order["timeout_s"]) for number, job in jobs]))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,72 @@
+"""Computer science, chess and chemistry, where a reply is compared with a stored answer."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from banyan.evals.benchmark import Grader
+from banyan.evals.benchmarks.longcot.reading import Reply, integers
+from banyan.evals.benchmarks.untrusted import Program, run_programs
+
+MOLECULES = ("easy1", "easy2")
+
+_LIST = r"-?\d+(?:\s*,\s*-?\d+)"
+_PLACEMENT = r"(?:[pnbrqkPNBRQK1-8]{1,8}/){7}[pnbrqkPNBRQK1-8]{1,8}"
+_SMILES = r"[A-Za-z0-9@+\-\[\]()=#$%/\\.:*]+"
+_ATOMS = re.compile(r"(?:\[[^]]+\]|Cl|Br|[BCNOPSFIbcnops\d@+\-()=#$%/\\.:*])+")
+_RDKIT_S = 30
+
+
+def _same_object(answer: Any, reply: Reply) -> bool:
+    decoder, last, end = json.JSONDecoder(), None, 0
+    for start in re.finditer(r'\{\s*"', reply.payload):
+        if start.start() >= end:
+            try:
+                last, end = decoder.raw_decode(reply.payload, start.start())
+            except (ValueError, RecursionError):
+                continue
+    return last is not None and last == answer
+
+
+def _same_integers(answer: Any, reply: Reply) -> bool:
+    def lists(text: str) -> list[str]:
+        return re.findall(rf"\[\s*{_LIST}*\s*\]", text) or re.findall(rf"(?<!\d){_LIST}+", text)
+
+    found = reply.pick(lists(reply.payload)) or "".join(lists(reply.whole)[-1:])
+    return integers(found) == integers(str(answer))
+
+
+def _same_placement(answer: Any, reply: Reply) -> bool:
+    found = reply.pick(re.findall(_PLACEMENT, reply.payload)) or "".join(
+        re.findall(_PLACEMENT, reply.whole)[-1:]
+    )
+    return found == str(answer).split()[0]
+
+
+CHECKS: dict[str, Callable[[Any, Reply], bool]] = {
+    "HM": _same_object,
+    "MCM": _same_object,
+    "DistMem": _same_integers,
+    "uci_to_fen": _same_placement,
+    "piece_combinations": lambda answer, reply: reply.integer() == int(answer),
+}
+
+
+async def is_same_molecule(answer: str, reply: Reply, grader: Grader) -> bool:
+    """RDKit runs in the sandbox, since a hostile string can crash or stall its parser."""
+    if reply.marked and (first := re.match(_SMILES, reply.payload)):
+        given = first[0]
+    else:
+        tokens = re.findall(_SMILES, reply.payload)
+        given = next(
+            (each for each in reversed(tokens) if _ATOMS.fullmatch(each) and re.search("[Cc]", each)), ""
+        )
+    if given in (answer, ""):
+        return given == answer
+    program = Program(
+        ["from rdkit.Chem import CanonSmiles"],
+        "CanonSmiles(given) == CanonSmiles(answer)",
+        {"given": given, "answer": answer},
+    )
+    return (await run_programs(grader, [program], timeout_s=_RDKIT_S, imports=["rdkit.Chem"])).value is True
