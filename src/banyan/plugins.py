@@ -1,6 +1,11 @@
 """Finding what installed packages add to Banyan through entry points."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from banyan.core.errors import UsageError
@@ -20,17 +25,30 @@ def load(group: Group, name: str) -> Any:
     entry = _entries()[f"banyan.{group}"][name]
     try:
         return entry.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise UsageError(f"The plug-in {name} ({entry.value}) cannot be loaded: {error!r}") from error
 
 
 @cache
 def _entries() -> dict[str, dict[str, "EntryPoint"]]:
-    from importlib.metadata import distributions
-
     found: dict[str, dict[str, EntryPoint]] = {}
-    for package in distributions():
-        for entry in package.entry_points:
+    for package in _packages():
+        from importlib.metadata import PathDistribution
+
+        for entry in PathDistribution(package).entry_points:
             if entry.group.startswith("banyan."):
                 found.setdefault(entry.group, {}).setdefault(entry.name, entry)
     return found
+
+
+def _packages() -> Iterator[Path]:
+    """The metadata of those that mention Banyan. Every run looks, and `importlib.metadata` takes far longer."""
+    # The working folder, as "", is the agent's to write.
+    for folder in dict.fromkeys(filter(os.path.isabs, sys.path)):
+        with suppress(OSError):
+            for name in sorted(
+                each for each in os.listdir(folder) if each.endswith((".dist-info", ".egg-info"))
+            ):
+                with suppress(OSError), open(f"{folder}/{name}/entry_points.txt", "rb") as file:
+                    if b"[banyan." in file.read():
+                        yield Path(folder, name)

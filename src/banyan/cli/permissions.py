@@ -37,11 +37,16 @@ async def deny(session: str, request: int | None, reason: str | None) -> None:
 @command()
 @click.option("--revoke", is_flag=True, help="Stop trusting it.")
 async def trust(revoke: bool) -> None:
-    """Trust this project's .banyan/config.toml, exactly as it is now."""
-    from banyan.runtime.config import project_file
+    """Trust this project's .banyan/config.toml and .mcp.json, exactly as they are now."""
+    from banyan.runtime import config, mcp_servers
     from banyan.store.trust import set_trust
 
-    if not (file := project_file(Path(origin().cwd))):
-        raise UsageError("This project has no .banyan/config.toml.")
-    set_trust(base.home(), file.path, None if revoke else file.content)
-    show(f"{file.path} is not trusted." if revoke else f"Trusted {file.path}:\n\n{decode(file.content).text}")
+    cwd = Path(origin().cwd)
+    settings, servers = config.project_file(cwd), mcp_servers.project_file(cwd)
+    if not (settings or servers):
+        raise UsageError("This project has no .banyan/config.toml and no .mcp.json.")
+    if servers and not revoke:
+        servers.servers()  # Raises if they cannot be used.
+    for path, content in (file[:2] for file in (settings, servers) if file):
+        set_trust(base.home(), path, None if revoke else content)
+        show(f"{path} is not trusted." if revoke else f"Trusted {path}:\n\n{decode(content).text}")

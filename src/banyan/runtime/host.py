@@ -13,6 +13,7 @@ from banyan.core.settings import HostSettings, Settings
 from banyan.kernel.pool import Kernels
 from banyan.models.provider import ModelSpec, Provider
 from banyan.runtime.feed import Feed
+from banyan.runtime.observers import Observers
 from banyan.store.home import Home
 from banyan.store.lessons import Lessons
 from banyan.store.log import Log
@@ -47,6 +48,7 @@ class Host:
         """Why all work is paused, if it is."""
         self.closing = False
         self.tasks: set[asyncio.Task[Any]] = set()
+        self._observers = Observers(self.tables)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run `work` in the background. It is cancelled when the runtime closes, and a failure is logged."""
@@ -57,9 +59,11 @@ class Host:
 
     def observe(self, tree_id: str, event: Event, settings: Settings, env: Mapping[str, str]) -> None:
         """Pass a committed event on to hooks and tracing. It never waits and never raises."""
+        self._observers.observe(tree_id, event, settings, env)
 
     async def aclose_observers(self) -> None:
         """Give hooks and tracing a moment to deal with the last events."""
+        await self._observers.aclose()
 
     async def commit(self, write: Callable[[], T]) -> T:
         """Run `write` in a transaction. While the disk is full, wait and run it again."""

@@ -1,9 +1,10 @@
 """Making sure that a person's settings can be honoured, before anything is stored or spent."""
 
 import asyncio
+import importlib.util
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -38,7 +39,9 @@ class Preflight:
     def warn(self, text: str) -> None:
         self.events.append(ev.Notice(text))
 
-    async def for_root(self, spent: Amount, old: Settings | None, *, reload_tools: bool) -> None:
+    async def for_root(
+        self, spent: Amount, old: Settings | None, *, reload_tools: bool, reload_mcp: bool = False
+    ) -> None:
         """Check what is new since `old`."""
         if self.settings.python is None:
             self._tree.host.kernels.warm()
@@ -54,8 +57,11 @@ class Preflight:
             await self._check_python()
         if self.settings.protect != (old.protect if old else ()):
             await self._protect()
-        if reload_tools and self.settings.tools:
-            await self._load_tools()
+        if self.settings.trace:
+            _check_tracing(self._tree.environment.variables)
+        await self._load_tools(
+            old, reload_files=reload_tools and bool(self.settings.tools), reload_mcp=reload_mcp
+        )
 
     async def open_models(self, notify: Callable[[str], None]) -> Profile:
         settings, models, env = self.settings, self._tree.models, self._tree.environment.variables
@@ -97,10 +103,40 @@ class Preflight:
         if not protected.files:
             self.warn("No file matches --protect yet. Creating one that does will fail the run.")
 
-    async def _load_tools(self) -> None:
-        pinned = ev.ToolsPinned(digest(self.settings.tools))
-        await self._tree.tools.aclose()
-        await self._tree.tools.load(
-            self.settings.tools, pinned.digest, self._cwd, self._tree.environment.variables
+    async def _load_tools(self, old: Settings | None, *, reload_files: bool, reload_mcp: bool) -> None:
+        """Files are pinned anew only when a person names them. Other MCP files are read at each message."""
+        tree, settings, env = self._tree, self.settings, self._tree.environment.variables
+        tools = tree.tools
+        pinned = next(tree.host.log.newest(tree.id, ev.ToolsPinned), ev.ToolsPinned(""))
+        files = pinned.digest
+        if reload_files:
+            files = digest(settings.tools)
+            await tools.unload_files()
+            await tools.load(settings.tools, files, self._cwd, env)
+        known = tools.mcp.brief(None)
+        is_named = reload_mcp or old is None or settings.mcp_config != old.mcp_config
+        for text in tools.mcp.load(self.access, None if is_named else pinned.mcp):
+            self.warn(text)
+        if old is None or settings.bare != old.bare:
+            for text in await tools.load_plugins(settings, self._cwd, env) or ():
+                self.warn(text)
+        if reload_files or tools.mcp.pins != pinned.mcp:
+            self.events.append(ev.ToolsPinned(files, tools.mcp.pins))
+        if old and not reload_files and (news := tools.mcp.brief(None)) and news != known:
+            self.events.append(ev.MessageQueued(news[0], "briefing", "note"))
+
+
+def _check_tracing(env: Mapping[str, str]) -> None:
+    try:
+        is_installed = all(
+            map(importlib.util.find_spec, ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"))
         )
-        self.events.append(pinned)
+    except ImportError:
+        is_installed = False
+    if not is_installed:
+        raise UsageError("--trace needs an extra: pip install 'banyan-agent[tracing]'.")
+    if (env.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or env.get("OTEL_EXPORTER_OTLP_PROTOCOL")) == "grpc":
+        raise UsageError("--trace sends OTLP over HTTP. Set OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf.")
+    for name in ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        if env.get(name) and not env[name].startswith(("http://", "https://")):
+            raise UsageError(f"{name} must be a URL, such as http://localhost:4318.")

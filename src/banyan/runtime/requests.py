@@ -9,8 +9,8 @@ from typing import Any, get_type_hints
 import msgspec
 
 from banyan.core.errors import BanyanError, Denied, UsageError
-from banyan.core.events import Integrity, Submitted
-from banyan.core.text import one_line
+from banyan.core.events import Edited, Integrity, Submitted
+from banyan.core.text import one_line, shorten
 from banyan.runtime import (
     calls,
     children,
@@ -20,6 +20,7 @@ from banyan.runtime import (
     harness,
     jobs,
     llm,
+    mcp_calls,
     messaging,
     refining,
     schedules,
@@ -79,6 +80,10 @@ async def _submit(session: Session, value: Any) -> None:
     await session.persist(Submitted(value, cause=session.cell))
 
 
+async def _edited(session: Session, path: str, diff: str) -> None:
+    await session.persist(Edited(path[:4096], shorten(diff, 50_000), cause=session.cell))
+
+
 async def _search_history(session: Session, query: str, limit: int = 20) -> Any:
     hits = search.search(session.host.log, query, limit, session.id, skip=session.cell or 0)
     return [{"event": hit.event, "type": hit.type, "text": hit.text} for hit in hits]
@@ -116,6 +121,7 @@ _HANDLERS: dict[str, Handler] = {
     "agent_observe.recent_messages": family.recent_request,
     "compact.run": _compact,
     "compact.status": _compaction_status,
+    "edited": _edited,
     "goal.create": goals.create_request,
     "goal.get": goals.get_request,
     "goal.set_status": goals.set_status_request,
@@ -136,6 +142,10 @@ _HANDLERS: dict[str, Handler] = {
     "kernel.children": garbage.children_request,
     "kernel.collect": garbage.collect_request,
     "llm": llm.request,
+    "mcp.call": mcp_calls.call_request,
+    "mcp.describe": mcp_calls.describe_request,
+    "mcp.servers": mcp_calls.servers_request,
+    "mcp.stop": mcp_calls.stop_request,
     "refine.run": refining.run_request,
     "refine.status": refining.status_request,
     "rlm.cancel": children.cancel_request,
@@ -150,4 +160,5 @@ _HANDLERS: dict[str, Handler] = {
     "skill.source": harness.source_request,
     "submit": _submit,
     "tool": tool_calls.request,
+    "websearch": tool_calls.search_request,
 }

@@ -2,59 +2,127 @@
 
 import asyncio
 import os
-from contextlib import suppress
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
 
 from banyan.core import events as ev
 from banyan.core.errors import BanyanError, Denied, StoreError, UsageError
 from banyan.core.text import as_text, listing, shorten
 from banyan.runtime.inbox import tell
 from banyan.runtime.tree import Session, Tree
-from banyan.tools.spec import ToolSpec
+from banyan.runtime.web import open_http
+from banyan.tools.search import search
+from banyan.tools.spec import Rules
+
+T = TypeVar("T")
 
 _LOGGED_CHARS = 20_000
 
 
 async def load(tree: Tree) -> None:
-    """Start the tree's tool files if they are not running, as after a restart."""
-    root = tree.root
-    pinned = next(tree.host.log.newest(tree.id, ev.ToolsPinned), None)
-    digest = pinned.digest if pinned else None
-    if await tree.tools.load(root.settings.tools, digest, root.cwd, tree.environment.variables):
-        note = "[Tools restarted] What the tools kept in memory has been reset."
-        await tree.host.commit(lambda: tell(root, note, root.transcript.last_event))
+    """Start the tree's tools if they are not running, as after a restart."""
+    root, tools, env = tree.root, tree.tools, tree.environment.variables
+    if tools.is_ready(root.settings):
+        return
+    pinned = next(tree.host.log.newest(tree.id, ev.ToolsPinned), ev.ToolsPinned(""))
+    warnings = [] if tools.mcp.is_loaded else tools.mcp.load(root.access, pinned.mcp)
+    is_restarted = await tools.load(root.settings.tools, pinned.digest, root.cwd, env)
+    of_plugins = await tools.load_plugins(root.settings, root.cwd, env)
+
+    def record() -> None:
+        for text in (*warnings, *(of_plugins or ())):
+            root.record(ev.Notice(text, cause=root.started.id))
+        if is_restarted or of_plugins is not None:
+            note = "[Tools restarted] What the tools kept in memory has been reset."
+            tell(root, note, root.transcript.last_event)
+
+    await tree.host.commit(record)
+
+
+@dataclass
+class Call:
+    session: Session
+    name: str
+    arguments: dict[str, Any]
+    cause: int | None
+
+    async def admit(self, rules: Rules) -> None:
+        """Record the call, once its rules allow it."""
+        session = self.session
+        _check_limit(session.tree, self.name, rules)
+        if rules.approval:
+            self.cause = await _approved(session, self.name, self.arguments)
+
+        def record() -> ev.ToolCalled:
+            _check_limit(session.tree, self.name, rules)
+            return session.record(ev.ToolCalled(self.name, self.arguments, cause=self.cause))
+
+        self.cause = (await session.host.commit(record)).id
+
+    async def run(self, work: Awaitable[T], logged: Callable[[T], str] = as_text) -> T:
+        """Record how an admitted call ends."""
+        try:
+            value = await work
+        except (BanyanError, TimeoutError) as error:
+            await self._end(False, str(error))
+            raise
+        await self._end(True, logged(value))
+        return value
+
+    async def _end(self, ok: bool, text: str) -> None:
+        await self.session.persist(ev.ToolReturned(ok, shorten(text, _LOGGED_CHARS), cause=self.cause))
+
+
+@asynccontextmanager
+async def attempt(session: Session, name: str, arguments: dict[str, Any]) -> AsyncIterator[Call]:
+    """Check and admit a call inside this. A UsageError there is recorded as its refusal."""
+    call = Call(session, name, arguments, session.cell)
+    await load(session.tree)
+    try:
+        yield call
+    except UsageError as refusal:
+        await session.persist(ev.ToolCalled(name, call.arguments, refused=str(refusal), cause=call.cause))
+        raise
 
 
 async def request(session: Session, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    tree, cause = session.tree, session.cell
-    await load(tree)
-    arguments: dict[str, Any] = {"args": args, "kwargs": kwargs}
-    try:
-        if not (spec := tree.tools.specs(session.started.tools).get(name)):
+    tools = session.tree.tools
+    async with attempt(session, name, {"args": args, "kwargs": kwargs}) as call:
+        if not (spec := tools.specs(session.started.tools).get(name)):
             raise Denied(f"This session has no tool {name!r}.")
-        arguments = await tree.tools.box_of(name).bind(name, args, kwargs)
+        call.arguments = arguments = await tools.box_of(name).bind(name, args, kwargs)
         for parameter in spec.parameters:
             if parameter.is_path and parameter.name in arguments:
                 arguments[parameter.name] = _checked_paths(session, arguments[parameter.name])
-        _check_limit(tree, spec)
-        if spec.rules.approval:
-            cause = await _approved(session, name, arguments)
+        await call.admit(spec.rules)
+    return await call.run(tools.box_of(name).call(name, arguments))
 
-        def admit() -> ev.ToolCalled:
-            _check_limit(tree, spec)
-            return session.record(ev.ToolCalled(name, arguments, cause=cause))
 
-        called = await session.host.commit(admit)
-    except UsageError as refusal:
-        await session.persist(ev.ToolCalled(name, arguments, refused=str(refusal), cause=cause))
-        raise
-    try:
-        value = await tree.tools.box_of(name).call(name, arguments)
-    except BanyanError as error:
-        await session.persist(ev.ToolReturned(False, shorten(str(error), _LOGGED_CHARS), cause=called.id))
-        raise
-    await session.persist(ev.ToolReturned(True, shorten(as_text(value), _LOGGED_CHARS), cause=called.id))
-    return value
+async def search_request(
+    session: Session,
+    query: str,
+    max_output: Annotated[int, Meta(gt=0)] = 8192,
+    timeout: Annotated[float, Meta(gt=0)] = 45,
+    num_results: Annotated[int, Meta(gt=0, le=100)] = 5,
+) -> str:
+    tree = session.tree
+    async with attempt(session, "websearch", {"query": query, "num_results": num_results}) as call:
+        # The system prompt offers it to every session, so asking is no sign of cheating.
+        if tree.root.settings.no_network:
+            raise UsageError("Web search is off, because this run has no network.")
+        if tree.tools.lacking(["websearch"], session.started.tools):
+            raise UsageError("Your parent did not give you websearch.")
+        if not query.strip():
+            raise UsageError("The query is empty.")
+        await call.admit(Rules())
+    env = tree.environment.variables
+    text = await call.run(search(query, num_results, timeout, env, partial(open_http, env)))
+    return text if len(text) <= max_output else text[: max_output - 1] + "…"
 
 
 def answer(session: Session, request: int | None, approved: bool, reason: str | None) -> ev.ApprovalAsked:
@@ -87,10 +155,10 @@ async def _approved(session: Session, name: str, arguments: dict[str, Any]) -> i
     return answered.id
 
 
-def _check_limit(tree: Tree, spec: ToolSpec) -> None:
-    most = spec.rules.max_calls
-    if most is not None and tree.host.tables.tool_calls(tree.id, spec.name) >= most:
-        raise Denied(f"{spec.name}() has had its limit of {most} calls.")
+def _check_limit(tree: Tree, name: str, rules: Rules) -> None:
+    most = rules.max_calls
+    if most is not None and tree.host.tables.tool_calls(tree.id, name) >= most:
+        raise Denied(f"{name}() has had its limit of {most} calls.")
 
 
 def _checked_paths(session: Session, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Tools from `--tools` files. They run in a process of their own, with their client's folder and environment."""
+"""Tools of `--tools` files or plug-ins, in a process of their own with their client's folder and environment."""
 
 import asyncio
 import hashlib
@@ -29,11 +29,12 @@ class ToolFiles:
         self._process = process
         self._turn = asyncio.Lock()
         self.specs: dict[str, ToolSpec] = {}
+        self.warnings: list[str] = []
 
     @classmethod
-    async def open(cls, paths: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "ToolFiles":
+    async def open(cls, arguments: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "ToolFiles":
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-B", "-m", "banyan.tools.worker", *paths),
+            *(sys.executable, "-P", "-B", "-m", "banyan.tools.worker", *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             cwd=cwd,
@@ -43,7 +44,8 @@ class ToolFiles:
         )
         tools = cls(process)
         try:
-            tools.specs = msgspec.convert(await tools._reply(), dict[str, ToolSpec])
+            offer = await tools._reply()
+            tools.specs, tools.warnings = msgspec.convert(offer, tuple[dict[str, ToolSpec], list[str]])
         except BaseException:
             await tools.aclose()
             raise

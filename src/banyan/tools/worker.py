@@ -1,5 +1,6 @@
 """The process that runs the functions of `--tools` files: `python -m banyan.tools.worker FILE...`.
 
+With `--plugins NAME...` it runs those entry points instead.
 It answers one JSON line with another, and ends when its standard input does. What the tools print goes to
 standard error.
 """
@@ -16,9 +17,10 @@ from typing import Any
 
 import msgspec
 
+from banyan import plugins
 from banyan.core.errors import BanyanError, UsageError
 from banyan.guest.text import read_text
-from banyan.tools.functions import Function, Functions
+from banyan.tools.functions import Function, Functions, name_of
 
 
 def load(path: Path) -> dict[str, Function]:
@@ -44,6 +46,23 @@ def load(path: Path) -> dict[str, Function]:
     return found
 
 
+def load_plugins(names: list[str]) -> tuple[dict[str, Function], list[str]]:
+    """Each entry point is a function, which takes its name, or a list of functions. A bad one is a warning."""
+    found: dict[str, Function] = {}
+    warnings = []
+    for name in names:
+        try:
+            offered = plugins.load("tools", name)
+            is_list = isinstance(offered, list | tuple)
+            tools = {name_of(each): each for each in offered} if is_list else {name: offered}
+            if both := Functions(tools).specs.keys() & found.keys():
+                raise UsageError(f"Another plug-in has a tool named {both.pop()!r}.")
+            found |= tools
+        except UsageError as error:
+            warnings.append(f"The tools of the plug-in {name} are left out. {error}")
+    return found, warnings
+
+
 def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -61,10 +80,17 @@ def main() -> None:
 
     threading.Thread(target=read, daemon=True).start()
     try:
-        tools = Functions({name: tool for path in sys.argv[1:] for name, tool in load(Path(path)).items()})
+        if sys.argv[1] == "--plugins":
+            found, warnings = load_plugins(sys.argv[2:])
+        else:
+            found, warnings = (
+                {name: tool for path in sys.argv[1:] for name, tool in load(Path(path)).items()},
+                [],
+            )
+        tools = Functions(found)
     except UsageError as error:
         return send(error=str(error), usage=True)
-    send(value=tools.specs)
+    send(value=(tools.specs, warnings))
     with asyncio.Runner() as runner:
         while True:
             method, *arguments = msgspec.json.decode(lines.get())

@@ -11,12 +11,14 @@ from . import (
     history,
     kernel,
     llm,
+    mcp,
     refine,
     rlm,
     rlm_heartbeat,
     skills,
 )
 from .answer import submit
+from .search import websearch
 from .tools import proxy
 
 HELPERS: dict[str, object] = {
@@ -32,8 +34,10 @@ HELPERS: dict[str, object] = {
     "rlm_heartbeat": rlm_heartbeat,
     "submit": submit,
 }
+_REPLACEABLE: dict[str, object] = {"mcp": mcp, "websearch": websearch}
+"""Helpers whose names a user's own tool may take."""
 
 
 def names(setup: Mapping[str, Any]) -> dict[str, object]:
     skills.install(setup.get("skills", ()))
-    return HELPERS | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}
+    return HELPERS | _REPLACEABLE | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}

@@ -7,7 +7,7 @@ from typing import Any
 from .calling import as_json, ask
 
 
-class _Source(str):
+class Source(str):
     """Shows in a signature as the source text that it holds."""
 
     def __repr__(self) -> str:
@@ -21,7 +21,7 @@ def proxy(tool: Mapping[str, Any]) -> Callable[..., Awaitable[Any]]:
         return await ask("tool", name=tool["name"], args=as_json(args), kwargs=as_json(kwargs))
 
     def source(text: str | None) -> object:
-        return inspect.Parameter.empty if text is None else _Source(text)
+        return inspect.Parameter.empty if text is None else Source(text)
 
     parameters = [
         inspect.Parameter(

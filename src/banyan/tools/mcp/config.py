@@ -1,0 +1,196 @@
+"""Files of `mcpServers` JSON, and what one entry says once its variables are filled in."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from banyan.core.errors import UsageError
+from banyan.core.units import parse_duration
+from banyan.guest.remote.mcp_modules import server_name
+from banyan.guest.text import NotTextError, decode
+
+PROJECT_FILE = ".mcp.json"
+USER_FILE = "mcp.json"
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_TYPES = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
+_SECRET_HEADER = re.compile("auth|key|token|secret|password|cookie", re.IGNORECASE)
+
+
+class Server(Struct, frozen=True, kw_only=True, rename="camel"):
+    """One entry. Keys that only other programs know are ignored."""
+
+    type: str = ""
+    command: str = ""
+    args: tuple[str, ...] = ()
+    cwd: str = ""
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    bearer_token_env_var: str = ""
+    enabled_tools: tuple[str, ...] | None = None
+    disabled_tools: tuple[str, ...] = ()
+    disabled: bool = False
+    approval: bool | tuple[str, ...] = False
+    offline: bool = False
+    start_timeout: float = 30
+    call_timeout: float = 300
+
+    @classmethod
+    def parse(cls, entry: object) -> "Server":
+        if not isinstance(entry, dict):
+            raise UsageError('expected an object such as {"command": "uvx", "args": ["mcp-server-time"]}.')
+        values = {key: _as_words(key, value) for key, value in entry.items() if value is not None}
+        for key in values.keys() & {"startTimeout", "callTimeout"}:
+            if (seconds := parse_duration(values[key])) <= 0:
+                raise UsageError(f"{key} must be more than 0.")
+            values[key] = seconds
+        try:
+            server = msgspec.convert(values, cls)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"{error}.".replace("`$.", "`")) from None
+        if bool(server.command) == bool(server.url):
+            raise UsageError("give either `command` or `url`.")
+        kind = _TYPES.get(re.sub("[-_]", "", server.type.lower()) or ("http" if server.url else "stdio"))
+        if kind is None or (kind == "stdio") != bool(server.command):
+            raise UsageError(
+                f"the type is stdio with `command`, or http or sse with `url`, not {server.type!r}."
+            )
+        if server.url and not server.url.lower().startswith(("http://", "https://", "${")):
+            raise UsageError("`url` must start with http:// or https://.")
+        if not re.fullmatch(r"(?:[A-Za-z_]\w*)?", server.bearer_token_env_var):
+            raise UsageError("`bearerTokenEnvVar` is the name of a variable, such as GITHUB_TOKEN.")
+        return replace(server, type=kind)
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.disabled_tools and (self.enabled_tools is None or tool in self.enabled_tools)
+
+    def needs_approval(self, tool: str) -> bool:
+        return self.approval if isinstance(self.approval, bool) else tool in self.approval
+
+    @property
+    def _credentials(self) -> list[str]:
+        return [value for name, value in self.headers.items() if _SECRET_HEADER.search(name)]
+
+    @property
+    def token_variables(self) -> set[str]:
+        """The variables whose values it is sent as credentials."""
+        named = {match[1] for value in self._credentials for match in _VARIABLE.finditer(value)}
+        return (named | {self.bearer_token_env_var}) - {""}
+
+    def filled_in(self, env: Mapping[str, str], project: Path, folder: Path) -> "Server":
+        """With `${NAME}` replaced, the token in a header, and an absolute `cwd`, which is `folder` by default."""
+        variables = {**env, "workspaceFolder": str(project)}
+
+        def value_of(name: str, default: str | None = None) -> str:
+            if (value := variables.get(name) or default) is None:
+                raise UsageError(f"it needs the variable {name}, which was not set when this run started.")
+            return value
+
+        def fill(text: str) -> str:
+            is_in_home = text.split("/")[0] == "~" and "HOME" in env
+            text = "${HOME}" + text[1:] if is_in_home else text
+            return _VARIABLE.sub(lambda match: value_of(*match.groups()), text)
+
+        headers = {name: fill(value).strip() for name, value in self.headers.items()}
+        if self.bearer_token_env_var:
+            headers["Authorization"] = f"Bearer {value_of(self.bearer_token_env_var).strip()}"
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise UsageError(f"its header {name} holds a character that no header can. Copy it again.")
+        return replace(
+            self,
+            command=fill(self.command),
+            args=tuple(map(fill, self.args)),
+            cwd=os.path.normpath(project / fill(self.cwd) if self.cwd else folder),
+            env={name: fill(value) for name, value in self.env.items()},
+            url=fill(self.url),
+            headers=headers,
+        )
+
+    def scripts(self) -> list[Path]:
+        """The files of code that a filled-in command line names."""
+        words = [self.command] * ("/" in self.command) + [
+            each for each in self.args if each.endswith(_SCRIPTS)
+        ]
+        return [Path(os.path.normpath(Path(self.cwd, word))) for word in words]
+
+    def secrets(self, is_secret: Callable[[str], bool], shortest: int = 8) -> list[str]:
+        """What in the entry may be a token, longest first. `is_secret` judges the name of a variable or flag."""
+        named = [*self.env.items(), *zip(self.args, self.args[1:], strict=False)]
+        named += [each.partition("=")[::2] for each in self.args]
+        found = [value.rpartition(" ")[2] for value in self._credentials]
+        for address in (self.url, *self.args, *self.env.values()):
+            with suppress(ValueError):
+                parts = urlsplit(address)
+                found.append(parts.password or "")
+                named += parse_qsl(parts.query)
+        found += [
+            value
+            for name, value in named
+            if is_secret(name.lstrip("-").replace("-", "_")) and value[:1] not in "/~"
+        ]
+        kept = {each for each in found if len(each) >= shortest and not _VARIABLE.search(each)}
+        return sorted(kept, key=len, reverse=True)
+
+
+class ServersFile(NamedTuple):
+    path: Path
+    content: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "ServersFile":
+        try:
+            if path.exists() and not path.is_file():  # A pipe would block.
+                raise UsageError(f"The MCP servers in {path} cannot be read: it is not a file.")
+            return cls(path, path.read_bytes())
+        except OSError as error:
+            raise UsageError(f"The MCP servers in {path} cannot be read: {error.strerror}.") from None
+
+    def document(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The whole of the JSON, and the object in it that holds the entries."""
+        try:
+            whole = json.loads(decode(self.content).text.strip() or "{}")
+        except (NotTextError, ValueError) as error:
+            raise UsageError(f"{self.path} is not valid JSON: {error}.") from None
+        if whole == {}:
+            whole = {"mcpServers": {}}
+        entries = whole.get("mcpServers", whole.get("servers")) if isinstance(whole, dict) else None
+        if not isinstance(entries, dict):
+            raise UsageError(f'{self.path} must have the form {{"mcpServers": {{"NAME": {{...}}}}}}.')
+        return whole, entries
+
+    def servers(self) -> dict[str, Server]:
+        """By their names in the REPL."""
+        found: dict[str, Server] = {}
+        for name, entry in self.document()[1].items():
+            try:
+                if server_name(name) in found:
+                    raise UsageError(f"another is also named {server_name(name)} in the REPL.")
+                found[server_name(name)] = Server.parse(entry)
+            except UsageError as error:
+                raise UsageError(f"The MCP server {name!r} in {self.path}: {error}") from None
+        return found
+
+
+def _as_words(key: str, value: Any) -> Any:
+    """People write ports and switches without quotes."""
+
+    def word(item: Any) -> Any:
+        return json.dumps(item) if isinstance(item, int | float) else item
+
+    if key == "args" and isinstance(value, list):
+        return list(map(word, value))
+    if key in ("env", "headers") and isinstance(value, dict):
+        return {name: word(item) for name, item in value.items()}
+    return value
