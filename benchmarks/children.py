@@ -1,47 +1,127 @@
-"""Children that each run a cell and report to one parent, with a scripted model. Usage: children.py [COUNT]"""
+"""Children that each run a cell: 50 that report to their parent, 1,000 alive at once, and 10,000 in waves."""
 
-import asyncio
+import json
+import os
 import re
+import subprocess
 import sys
-import tempfile
+import threading
 import time
-from pathlib import Path
 
-import psutil
+from benchmarks.model import Asked, Say, serving
+from benchmarks.rig import Rig, compare, medians, pss_mb, report, rigged, seconds
+from benchmarks.startup import cold_s, one_cell
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-import banyan
-from support.lab import roles, task_of
-from support.model_server import ModelServer, cell, reply
-
-
-async def main(count: int = 200) -> None:
-    script = roles(
-        parent=[
-            cell(f"for n in range({count}): await rlm(f'kid {{n}}')"),
-            lambda seen: reply(str(len(set(re.findall(r"report kid \d+\.", seen.text))))),
-        ],
-        kid=[
-            lambda seen: cell(f"await agent_message.send('report {task_of(seen)}.', receiver_role='parent')"),
-            reply("done"),
-        ],
-    )
-    with ModelServer(script, context_window=1_000_000) as server, tempfile.TemporaryDirectory() as project:
-        async with banyan.Runtime() as runtime:
-            began = time.monotonic()
-            session = await runtime.start("parent", model="scripted", base_url=server.url, cwd=project)
-            result = await session.wait()
-            took_s = time.monotonic() - began
-            [fork_server] = [
-                each for each in psutil.Process().children() if "boot.py" in "".join(each.cmdline())
-            ]
-            kernels = fork_server.children()
-            pss = sum(each.memory_full_info().pss for each in kernels) / len(kernels) / 1e6
-    print(
-        f"{result.answer} of {count} reports in {took_s:.1f} s; {len(kernels)} kernels at {pss:.2f} MB (PSS) each"
-    )
+_KERNEL_BUDGET_MB = 1000
+_BARE_FORKS = """
+import gc, os, time
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+shell.run_cell("pass")
+gc.freeze()
+(answers, answer), (held, hold) = os.pipe(), os.pipe()
+began = time.perf_counter()
+for n in range(1000):
+    if not os.fork():
+        os.close(hold)
+        shell.run_cell(f"x = {n} * 2")
+        os.write(answer, b".")
+        os.read(held, 1)
+        os._exit(0)
+for _ in range(1000):
+    os.read(answers, 1)
+print(time.perf_counter() - began)
+"""
 
 
-if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))
+def script(asked: Asked) -> Say:
+    match asked.task:
+        case ["reports", count] if b"await rlm(f" not in asked.body:
+            return Say(code=f"for n in range({count}): await rlm(f'TASK<reporter {{n}}>')")
+        case ["reports", _]:
+            return Say(str(len(set(re.findall(rb"report \d+\.", asked.body)))))
+        case ["reporter", number] if not asked.ran_cell:
+            return Say(code=f"await agent_message.send('report {number}.', receiver_role='parent')")
+        case ["waves", waves, size] if not asked.ran_cell:
+            return Say(
+                code=f"""import time
+right, times = 0, [time.time()]
+for wave in range({waves}):
+    answers = await rlm.gather([await rlm(f'TASK<doubler {{n}}>') for n in range({size})])
+    right += sum(answer == str(n * 2) for n, answer in enumerate(answers))
+    times.append(time.time())
+submit([right, times])"""
+            )
+        case ["doubler", number]:
+            return Say(asked.last["content"].strip()) if asked.ran_cell else Say(code=f"x = {number} * 2; x")
+    return one_cell(asked)
+
+
+def fifty() -> None:
+    def run_s() -> float:
+        rig("shutdown")
+        return seconds(lambda: reports.append(rig("run", "TASK<reports 50>")))
+
+    reports: list[str] = []
+    with serving(script) as model, rigged(model) as rig:
+        compare(
+            "50 children that report, cold, beside a cold one-cell run",
+            *medians(5, run_s, lambda: cold_s(rig)),
+            3,
+        )
+    report("  reports that arrived", ", ".join(reports), set(reports) == {"50"})
+
+
+def in_waves(rig: Rig, waves: int, size: int) -> list[float]:
+    """The seconds that each wave took."""
+    right, times = json.loads(rig("wait", rig("run", f"TASK<waves {waves} {size}>", "--detach")))
+    report(f"{waves * size:,} children's right answers", f"{right:,}", right == waves * size)
+    return [times[index + 1] - times[index] for index in range(waves)]
+
+
+def thousand() -> None:
+    with serving(script) as model, rigged(model) as rig:
+        [ours_s] = in_waves(rig, 1, 1000)
+        kernels = rig.kernels()
+        each_mb = pss_mb(kernels) / len(kernels)
+        env = os.environ | {"IPYTHONDIR": str(rig.project)}
+        rig("shutdown")
+        bare_s = float(
+            subprocess.run([sys.executable, "-c", _BARE_FORKS], env=env, capture_output=True).stdout
+        )
+    compare("1,000 children with live kernels, beside 1,000 forked shells", ours_s, bare_s, 4)
+    report(f"  memory of each of {len(kernels):,} kernels", f"{each_mb:.2f} MB PSS (target: 6)", each_mb <= 6)
+
+
+def ten_thousand() -> None:
+    samples: list[tuple[float, float]] = []
+    over = threading.Event()
+
+    def sample() -> None:
+        while not over.wait(5):
+            samples.append((pss_mb(rig.kernels()), pss_mb([rig.daemon])))
+
+    budget = f"{_KERNEL_BUDGET_MB}MB"
+    with serving(script) as model, rigged(model, max_agents=20_000, kernel_memory=budget) as rig:
+        rig("list")
+        sampling = threading.Thread(target=sample)
+        sampling.start()
+        try:
+            waves_s = in_waves(rig, 100, 100)
+        finally:
+            over.set()
+            sampling.join()
+        time.sleep(1)
+    fifths = [sum(waves_s[start : start + 20]) for start in range(0, 100, 20)]
+    text = f"{sum(waves_s):.0f} s; each 2,000 took {', '.join(f'{each:.0f}' for each in fifths)} s"
+    report("10,000 children in waves of 100", text, fifths[-1] <= 1.25 * fifths[1])
+    kernels_mb, daemon_mb = map(max, zip(*samples, strict=True))
+    text = f"{kernels_mb:,.0f} MB of a budget of {_KERNEL_BUDGET_MB:,}; the daemon {daemon_mb:,.0f} MB"
+    report("  the kernels' peak memory", text, kernels_mb <= _KERNEL_BUDGET_MB)
+
+
+def main() -> None:
+    fifty()
+    thousand()
+    ten_thousand()

@@ -1,71 +1,88 @@
-"""The harness's own time for a step: reading the reply, the log, the ledger, a cell, and the next request.
+"""The harness's time for step 1,000, beside a standard-library loop that only encodes and posts its request.
 
-The model is a loopback server that sends a fixed reply without parsing the request. The sandbox, snapshots
-and durability are on; automatic refinement, which would take some of the replies, is off.
-Each figure is the time between two requests, so it includes that server.
+A step is the time between two requests: reading the reply, the log, the ledger, a cell, and the next request.
+Automatic refinement is off, since it is a model call of its own. The same run checks what a provider's cache needs.
 """
 
+import http.client
 import json
-import multiprocessing
-import socket
 import statistics
-import tempfile
 import time
-import timeit
 from itertools import pairwise
-from multiprocessing.connection import Connection
+from urllib.parse import urlsplit
 
-import banyan
+from benchmarks.model import Asked, Say, serving, shared
+from benchmarks.rig import compare, report, rigged
 
-STEPS = 1000
-
-
-def response(step: int) -> bytes:
-    function = {"name": "ipython", "arguments": json.dumps({"code": f"n = {step} + 1; n"})}
-    call = {"tool_calls": [{"index": 0, "id": f"call_{step}", "function": function}]}
-    choice = {"index": 0, "delta": call if step < STEPS else {"content": "done"}, "finish_reason": "stop"}
-    usage = {"prompt_tokens": 1000 + 50 * step, "completion_tokens": 20}
-    body = f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\ndata: [DONE]\n\n"
-    return f"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+STEPS, TAIL = 1000, 100
+_MOST_BYTES = 4_000_000
 
 
-def serve(listener: socket.socket, results: Connection) -> None:
-    arrivals: list[float] = []
-    responses = [response(step) for step in range(STEPS + 1)]
-    while len(arrivals) <= STEPS:
-        connection, _ = listener.accept()
-        with connection, connection.makefile("rb") as reader:
-            while len(arrivals) <= STEPS and (request_line := reader.readline()):
-                headers = dict(line.lower().split(b":", 1) for line in iter(reader.readline, b"\r\n"))
-                if not request_line.startswith(b"POST"):
-                    connection.sendall(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
-                    continue
-                reader.read(int(headers[b"content-length"]))
-                arrivals.append(time.perf_counter())
-                connection.sendall(responses[len(arrivals) - 1])
-    results.send(arrivals)
+def measure(output_chars: int) -> None:
+    arrivals, count = shared("d", STEPS + 1), shared("q", 1)
+    kept, kept_size = shared("c", _MOST_BYTES), shared("q", 1)
+
+    def script(asked: Asked) -> Say:
+        step = count[0] = count[0] + 1
+        if step <= STEPS + 1:
+            arrivals[step - 1] = time.perf_counter()
+        if step == STEPS + 1:
+            kept[: len(asked.body)], kept_size[0] = asked.body, len(asked.body)
+            return Say("done")
+        return Say(code=f"n = {step} + 1\nprint(n, 'word ' * {output_chars // 5})")
+
+    with serving(script) as model, rigged(model, refine_every=0) as rig:
+        assert rig("run", "Count.") == "done"
+        bare_s = bare_loop(model.url, json.loads(kept.raw[: kept_size[0]]))
+    steps_s = [later - earlier for earlier, later in pairwise(arrivals)]
+    what = f"Step {STEPS:,}, cells that print {output_chars:,} characters ({kept_size[0] / 1000:,.0f} KB a request)"
+    compare(what, statistics.median(steps_s[-TAIL:]), bare_s, 2)
+    report("  its first 100 steps", f"{statistics.median(steps_s[1:TAIL]) * 1000:.1f} ms")
+
+
+def bare_loop(url: str, request: object) -> float:
+    connection, times = http.client.HTTPConnection(urlsplit(url).netloc), []
+    for _ in range(TAIL):
+        began = time.perf_counter()
+        connection.request("POST", "/v1/chat/completions", json.dumps(request).encode())
+        connection.getresponse().read()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def prefixes() -> None:
+    """In a tree with children, a small window and a lesson written midway."""
+    counts = shared("q", 4)
+    last: dict[str, list[object]] = {}
+    systems: set[str] = set()
+
+    def script(asked: Asked) -> Say:
+        if asked.purpose != "turn":
+            counts[2] += asked.purpose == "compaction"
+            return Say("A summary.")
+        name, messages = "".join(asked.task), json.loads(asked.body)["messages"]
+        before, last[name] = last.get(name, []), messages
+        counts[0] += 1
+        counts[1] += messages[: len(before)] != before
+        systems.add(messages[0]["content"])
+        counts[3] = len(systems)
+        if name != "root":
+            return Say("done") if asked.ran_cell else Say(code="1")
+        cells = {
+            20: "await rlm.gather([await rlm(f'TASK<kid {n}>') for n in range(5)])",
+            60: "rlm.harness.create_prompt_note('Units', 'Give sizes in bytes.')",
+        }
+        return Say("done") if counts[0] > 200 else Say(code=cells.get(counts[0], "print('word ' * 200)"))
+
+    with serving(script) as model, rigged(model, context_window="20k", refine_every=0) as rig:
+        session = json.loads(rig("run", "TASK<root>", "--json").splitlines()[-1])["session"]
+        compactions = sum(each["type"] == "compacted" for each in json.loads(rig("log", session, "--json")))
+    requests, broken, _, prompts = counts
+    text = f"{broken} of {requests}, with {compactions} compactions; {prompts} system prompt for 6 sessions"
+    report("Requests that do not extend the one before", text, (broken, prompts) == (compactions, 1))
 
 
 def main() -> None:
-    ours, theirs = multiprocessing.Pipe()
-    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as project:
-        multiprocessing.Process(target=serve, args=(listener, theirs), daemon=True).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        result = banyan.run(
-            "Count.", model="scripted", base_url=url, context_window="1M", refine_every=0, cwd=project
-        )
-    assert result.answer == "done", result
-    yardstick_ms = min(timeit.repeat("sum(range(10**6))", number=1, repeat=10)) * 1000
-    print(f"the machine's speed just now: sum(range(10**6)) takes {yardstick_ms:.0f} ms")
-    # The first step also starts the kernel.
-    steps_ms = [(later - earlier) * 1000 for earlier, later in pairwise(ours.recv())][1:]
-    for title, part in (
-        ("all steps", steps_ms),
-        ("first 100", steps_ms[:100]),
-        ("last 100", steps_ms[-100:]),
-    ):
-        print(f"{title}: median {statistics.median(part):.2f} ms, mean {statistics.fmean(part):.2f} ms")
-
-
-if __name__ == "__main__":
-    main()
+    for output_chars in (5, 1000):
+        measure(output_chars)
+    prefixes()

@@ -1,0 +1,50 @@
+"""`llm.map` over 10,000 prompts with 50 ms replies, beside a bare asyncio client at the same concurrency."""
+
+import asyncio
+import json
+import re
+import time
+from urllib.parse import urlsplit
+
+from benchmarks.model import Asked, Say, serving
+from benchmarks.rig import report, rigged
+
+PROMPTS = 10_000
+_CELL = f"""import time
+began = time.perf_counter()
+texts = await llm.map([f'Label item {{n}}.' for n in range({PROMPTS})])
+submit([texts.count('a label'), time.perf_counter() - began])"""
+
+
+def script(asked: Asked) -> Say:
+    if asked.purpose != "turn":
+        return Say("a label", delay_s=0.05)
+    return Say("done") if asked.ran_cell else Say(code=_CELL)
+
+
+async def bare_s(url: str, concurrency: int) -> float:
+    address, pending = urlsplit(url), iter(range(PROMPTS))
+
+    async def work() -> None:
+        reader, writer = await asyncio.open_connection(address.hostname, address.port)
+        for number in pending:
+            body = json.dumps({"messages": [{"role": "user", "content": f"Label item {number}."}]}).encode()
+            writer.write(
+                b"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+            )
+            length = re.findall(rb"Content-Length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[0]
+            json.loads((await reader.readexactly(int(length))).splitlines()[0][6:])
+        writer.close()
+
+    began = time.perf_counter()
+    await asyncio.gather(*(work() for _ in range(concurrency)))
+    return time.perf_counter() - began
+
+
+def main() -> None:
+    for concurrency in (16, 64):
+        with serving(script) as model, rigged(model, max_concurrency=concurrency) as rig:
+            right, ours_s = json.loads(rig("run", "Label them."))
+            share = asyncio.run(bare_s(model.url, concurrency)) / ours_s
+        text = f"{right / ours_s:,.0f} a second, {share:.0%} of the bare client's rate (target: 90%)"
+        report(f"llm.map, {concurrency} at once", text, right == PROMPTS and share >= 0.9)
