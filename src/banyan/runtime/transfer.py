@@ -44,6 +44,11 @@ def import_tree(scheduler: Scheduler, path: Path) -> str:
     return tree_id
 
 
+def read_export(path: Path) -> list[ev.Event]:
+    """The checked events of an export. Raises UsageError."""
+    return list(_events(path, _lines(path)))
+
+
 def _lines(path: Path) -> list[str]:
     try:
         first, *lines = read_text(path).lstrip().split("\n")
@@ -51,7 +56,9 @@ def _lines(path: Path) -> list[str]:
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
     except (NotTextError, msgspec.DecodeError):
-        raise UsageError(f"{path} is not a file from `banyan export --format jsonl`.") from None
+        raise UsageError(
+            f"{path} is not a file from `banyan export --format jsonl`, nor a session of Prime Agent."
+        ) from None
     if header.format > EXPORT_FORMAT:
         raise UsageError(f"{path} was exported by a newer Banyan ({header.version}). Upgrade to import it.")
     if (found := sum(bool(line.strip()) for line in lines)) != header.events or not found:
