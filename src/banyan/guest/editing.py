@@ -4,11 +4,15 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+from . import host
 from .text import NotTextError, decode, unix_lines
 
 _LINE_END = r"(?:\r\n|\r(?!\n)|(?<!\r)\n)"
+_CONTEXT_LINES = 2
+_MOST_DIFF_LINES = 2000
 
 
 async def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
@@ -38,13 +42,36 @@ async def edit(path: str | os.PathLike[str], old_str: str, new_str: str) -> str:
     nearest = ends.search(text, found.start()) or ends.search(text)
     new = unix_lines(new_str).replace("\n", nearest[0] if nearest else "\n")
     try:
-        edited = (text[: found.start()] + new + text[found.end() :]).encode(encoding, "surrogateescape")
+        changed = text[: found.start()] + new + text[found.end() :]
+        edited = changed.encode(encoding, "surrogateescape")
     except UnicodeEncodeError as error:
         raise ValueError(
             f"{file} is in {encoding}, which cannot hold {error.object[error.start]!r}."
         ) from None
     _replace(file.resolve(), mark + edited)
+    with suppress(RuntimeError):  # The edit is made, even where the host cannot be told.
+        await host.request(
+            "edited", {"path": str(file), "diff": _hunks(text, changed, found.start(), found.end())}
+        )
     return f"Edited {file}"
+
+
+def _hunks(before: str, after: str, start: int, end: int) -> str:
+    """A unified diff for people to read. Only the lines around the change are compared, whatever the file's size."""
+    import difflib
+
+    old, new = (unix_lines(each).removesuffix("\n").split("\n") for each in (before, after))
+    first = max(unix_lines(before[:start]).count("\n") - _CONTEXT_LINES, 0)
+    unchanged = max(unix_lines(before[end:]).count("\n") - _CONTEXT_LINES - 1, 0)
+    old, new = (each[first : len(each) - unchanged][:_MOST_DIFF_LINES] for each in (old, new))
+    rows = []
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
+        (_, a, _, b, _), (_, _, a_end, _, b_end) = group[0], group[-1]
+        rows.append(f"@@ -{first + a + 1},{a_end - a} +{first + b + 1},{b_end - b} @@")
+        for tag, a, a_end, b, b_end in group:
+            rows += [(" " if tag == "equal" else "-") + line for line in old[a:a_end]]
+            rows += [] if tag == "equal" else [f"+{line}" for line in new[b:b_end]]
+    return "\n".join(rows)
 
 
 def _replace(file: Path, data: bytes) -> None:

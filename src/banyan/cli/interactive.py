@@ -1,0 +1,85 @@
+"""`banyan`, `banyan agents` and `banyan attach`: the ways into the terminal interface."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from banyan.api.client import origin
+from banyan.cli import base
+from banyan.cli.base import ask, command, json_option, say, session_argument, show, show_json, table
+from banyan.cli.launch import launch_options, launching
+from banyan.core import commands
+from banyan.core.errors import UsageError
+from banyan.core.text import one_line
+from banyan.core.units import format_dollars
+from banyan.core.views import Changes, SessionDetail
+
+if TYPE_CHECKING:
+    from banyan.tui.app import Opening
+
+
+@command()
+@launch_options
+async def chat(**typed: Any) -> None:
+    """Work with an agent in the terminal. This is what `banyan [TASK]` does.
+
+    Leaving does not stop the agent.
+    """
+    _need_terminal('Nothing was started. In a script, use: banyan run "TASK"')
+    from banyan.tui.app import Opening
+    from banyan.tui.chat import Outset
+
+    with launching(typed) as launch:
+        session = await launch.session()
+        outset = Outset(launch.options, launch.inputs, launch.images, None if session else launch.name)
+        await _interact(Opening(session, launch.task, "/resume" if launch.wants_choice else None, outset))
+
+
+@command()
+@session_argument
+async def attach(session: str) -> None:
+    """Open a session, or any of its children, in the terminal."""
+    _need_terminal(f"In a script, use: banyan log {session}")
+    from banyan.tui.app import Opening
+
+    await _interact(Opening((await ask(commands.Show(session), SessionDetail)).id))
+
+
+@command()
+@json_option
+async def agents(as_json: bool) -> None:
+    """Watch every agent, live. With no terminal, list them once."""
+    if _has_terminal() and not as_json:
+        from banyan.tui.app import Opening
+
+        return await _interact(Opening(command="/agents"))
+    found = (await ask(commands.Survey(), Changes)).agents
+    if as_json:
+        return show_json(found)
+    rows = [["id", "name", "state", "tokens", "cost", "activity"]]
+    order = {each.id: [number] for number, each in enumerate(found)}
+    for each in found:
+        order[each.id] = [*order.get(each.parent or "", []), *order[each.id]]
+    for each in sorted(found, key=lambda each: order[each.id]):
+        spent = f"{each.usage.input_tokens + each.usage.output_tokens:,}", format_dollars(each.usage.cost_usd)
+        state = each.condition.replace("_", " ")
+        rows.append([each.id, "  " * each.depth + each.name, state, *spent, one_line(each.activity, 80)])
+    show(table(rows, right=(3, 4)) if found else "There are no sessions.")
+
+
+def _has_terminal() -> bool:
+    streams = sys.stdin, sys.stdout, sys.stderr
+    return all(each and each.isatty() for each in streams) and os.environ.get("TERM") != "dumb"
+
+
+def _need_terminal(advice: str) -> None:
+    if not _has_terminal():
+        raise UsageError(f"The interface needs a terminal. {advice}")
+
+
+async def _interact(opening: "Opening") -> None:
+    from banyan.tui.link import Link
+    from banyan.tui.terminal import interact
+
+    if farewell := await interact(Link(base.home(), origin(home=base.home().path)), opening):
+        say(farewell)

@@ -1,0 +1,296 @@
+"""The Agents View: every tree, live, with a preview of the selected agent."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
+from textual.screen import Screen
+from textual.strip import Strip
+
+from banyan.core import commands as c
+from banyan.core.usage import Usage
+from banyan.core.views import AgentView, Condition, Hit
+from banyan.tui import look, status, work
+from banyan.tui.blocks import FOLD_KEYS, Fold
+from banyan.tui.canvas import Panel, Rows
+from banyan.tui.conversation import Conversation
+from banyan.tui.link import Link
+from banyan.tui.look import MUTED, column, plain
+from banyan.tui.roster import Roster, is_at_work
+from banyan.tui.sheets import Choice, Field, Picker, Question
+from banyan.tui.story import Story
+from banyan.tui.transcript import Transcript
+
+NEW = ""
+"""What the view answers when a new session is wanted."""
+
+_FILTERS: dict[str, tuple[Condition, ...]] = {
+    "": tuple(look.CONDITIONS),
+    "at work": ("running", "waiting", "needs_you"),
+    "needs you": ("needs_you",),
+    "failed": ("failed",),
+}
+_WIDE = 150
+_PREVIEW_AFTER_S = 0.1
+
+
+class _Row(NamedTuple):
+    agent: AgentView
+    depth: int
+    is_open: bool
+
+
+class AgentsScreen(Screen[str | None]):
+    """Answers with the session to attach to."""
+
+    AUTO_FOCUS = ""
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "move(-1)"),
+        Binding("down,j", "move(1)"),
+        Binding("pageup", "move(-10)"),
+        Binding("pagedown", "move(10)"),
+        Binding("home", "move(-1000000)"),
+        Binding("end", "move(1000000)"),
+        Binding("right,l", "branch(True)"),
+        Binding("left,h", "branch(False)"),
+        Binding("enter", "attach"),
+        Binding("m", "message"),
+        Binding("x", "stop"),
+        Binding("n", f"dismiss({NEW!r})"),
+        Binding("tab", "filter", priority=True),
+        Binding("slash", "search"),
+        Binding("escape", "back"),
+        Binding("q,ctrl+c,ctrl+d", "app.quit"),
+        *(Binding(key, f"fold('{fold}')") for fold, key in FOLD_KEYS.items()),
+    ]
+
+    def __init__(self, link: Link, roster: Roster, current: str | None) -> None:
+        super().__init__()
+        self._link, self._roster, self._wanted = link, roster, current
+        self._opened = {each.id: True for each in roster.lineage(current or "")}
+        self._filter, self._found, self._complaint = "", set[str](), ""
+        self._previewed: Conversation | None = None
+        self.rows: Rows[_Row] = Rows(self._row, "")
+        self.preview, self._search = (
+            Transcript(),
+            Field("Search names, tasks and activity; enter adds transcripts"),
+        )
+        self._panels = Panel(self._top), Panel(self._heading), Panel(self._caption), Panel(self._keys)
+
+    def compose(self) -> ComposeResult:
+        self._search.display = False
+        yield self._panels[0]
+        yield self._search
+        with Container(id="panes"):
+            yield Vertical(self._panels[1], self.rows, id="list")
+            yield Vertical(self._panels[2], self.preview, id="detail")
+        yield self._panels[3]
+
+    def on_mount(self) -> None:
+        self.changed()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width >= _WIDE, "wide")
+
+    def changed(self) -> None:
+        rows, keep = list(self._listed()), self.rows.selected.agent.id if self.rows.selected else self._wanted
+        is_narrowed = self._filter or self._search.value
+        if self._roster.is_loaded.is_set():
+            self.rows.empty = (
+                " Nothing matches." if is_narrowed else " There are no sessions yet. Press n to start one."
+            )
+        self.rows.show(rows, next((number for number, row in enumerate(rows) if row.agent.id == keep), 0))
+        self._panels[0].redraw()
+
+    def _listed(self) -> Iterator[_Row]:
+        """Trees at work first, then the newest. A match brings its ancestors along."""
+        agents, children, words = (
+            self._roster.agents,
+            self._roster.children,
+            self._search.value.lower().split(),
+        )
+
+        def matches(agent: AgentView) -> bool:
+            text = f"{agent.name} {agent.id} {agent.task} {agent.activity}".lower()
+            return agent.condition in _FILTERS[self._filter] and (
+                agent.id in self._found or all(w in text for w in words)
+            )
+
+        def walk(agent: AgentView, depth: int) -> list[_Row]:
+            is_open = bool(words or self._filter) or self._opened.get(agent.id, agent.state == "running")
+            below = (
+                [row for each in children.get(agent.id, ()) for row in walk(agents[each], depth + 1)]
+                if is_open
+                else []
+            )
+            is_shown = below or not (words or self._filter) or matches(agent)
+            return [_Row(agent, depth, is_open), *below] if is_shown else []
+
+        for root in sorted(
+            map(agents.__getitem__, children[None]), key=lambda e: (e.state != "running", -e.created_at)
+        ):
+            if root.state == "running":  # It stays open when it settles.
+                self._opened.setdefault(root.id, True)
+            yield from walk(root, 0)
+
+    def _columns(self, width: int, name: Text, state: Text, activity: Text, own: Text, total: Text) -> Text:
+        name_width, figures = min(max(width // 4, 16), 34), 14
+        activity_width = max(width - name_width - 12 - 2 * figures - 2, 0)
+        return Text.assemble(
+            *(column(name, name_width), " ", column(state, 12), column(activity, activity_width)),
+            *(column(own, figures, right=True), column(total, figures, right=True)),
+        )
+
+    def _heading(self, width: int) -> list[Strip]:
+        titles = (Text(each, MUTED) for each in ("  agent", "state", "activity", "own", "with children"))
+        return [look.line(self._columns(width, *titles), width)]
+
+    def _row(self, row: _Row, width: int) -> Text:
+        def spent(usage: Usage) -> str:
+            return f"{look.count(look.tokens(usage))} {look.dollars(usage.cost_usd or None):>7}".rstrip()
+
+        agent, has_children = row.agent, bool(self._roster.children.get(row.agent.id))
+        mark, word, style = look.CONDITIONS[agent.condition]
+        branch = ("▾ " if row.is_open else "▸ ") if has_children else "  "
+        return self._columns(
+            width,
+            Text.assemble(("  " * row.depth + branch, MUTED), plain(agent.name, "" if row.depth else "bold")),
+            Text(f"{mark} {word}", style),
+            plain(agent.activity, "" if agent.state == "running" else MUTED),
+            Text(spent(agent.usage), MUTED),
+            Text(spent(self._roster.total(agent.id)) if has_children else ""),
+        )
+
+    def _top(self, width: int) -> list[Strip]:
+        title = Text.assemble(("Agents", "bold"), (f" {self._filter}" * bool(self._filter), look.INFO), "  ")
+        return [look.line(title + status.census(self._roster.agents.values()), width)]
+
+    def _caption(self, width: int) -> list[Strip]:
+        row = self.rows.selected
+        title = plain(f" {row.agent.name} ") + plain(f"{row.agent.model} ", MUTED) if row else Text()
+        return [
+            look.line(Text.assemble(("──", MUTED), title, ("─" * (width - title.cell_len - 2), MUTED)), width)
+        ]
+
+    def _keys(self, width: int) -> list[Strip]:
+        if trouble := self._complaint or self._roster.problem:
+            return look.wrap(plain(trouble, look.WARNING), width)
+        keys = [("enter", "search transcripts too"), ("esc", "clear")] if self._search.has_focus else []
+        if not keys and (row := self.rows.selected):
+            keys = [("enter", "attach"), ("m", "steer" if is_at_work(row.agent) else "message")]
+            keys += [("x", "stop")] * (row.agent.state == "running")
+            if self._roster.children.get(row.agent.id):
+                keys.append(("←", "fold") if row.is_open else ("→", "unfold"))
+        if not self._search.has_focus:
+            keys += [("/", "search"), ("tab", "filter"), ("esc", "back"), ("n", "new"), ("q", "quit")]
+        return [look.line(look.hints(keys, width), width)]
+
+    def _spawn(self, job: Callable[[], Awaitable[object]], group: str = "default") -> None:
+        work.spawn(self, job, self._complain, group, replaces=group != "default")
+
+    def _complain(self, text: str) -> None:
+        self._complaint = text
+        self._panels[3].redraw()
+
+    def on_rows_moved(self) -> None:
+        session = self.rows.selected.agent.id if self.rows.selected else None
+        if session != (self._previewed.session if self._previewed else None):
+            self._complaint = ""
+            self._previewed = Conversation(self._link, session, self._heard) if session else None
+            self._spawn(self._follow, "preview")
+        for panel in self._panels[2:]:
+            panel.redraw()
+
+    async def _follow(self) -> None:
+        self.preview.show(Story())
+        await asyncio.sleep(_PREVIEW_AFTER_S)  # The selection may only be passing through.
+        if self._previewed:
+            await self._previewed.follow()
+
+    def _heard(self, _: object) -> None:
+        if self._previewed:
+            self.preview.show(self._previewed.story)
+
+    def on_transcript_needs_earlier(self) -> None:
+        if self._previewed:
+            self._spawn(partial(self.preview.page_back, self._previewed))
+
+    def action_move(self, by: int) -> None:
+        self.rows.move(by)
+
+    def action_fold(self, fold: Fold) -> None:
+        self.preview.toggle(fold)
+
+    def action_branch(self, is_open: bool) -> None:
+        if not (row := self.rows.selected):
+            return
+        if self._roster.children.get(row.agent.id) and row.is_open != is_open:
+            self._opened[row.agent.id] = is_open
+            self.changed()
+        elif not is_open and row.agent.parent:
+            self.rows.move(
+                [each.agent.id for each in self.rows.items].index(row.agent.parent) - self.rows.index
+            )
+
+    def action_attach(self) -> None:
+        if self.rows.selected:
+            self.dismiss(self.rows.selected.agent.id)
+
+    on_rows_chosen = action_attach
+
+    def action_message(self) -> None:
+        async def send(agent: AgentView) -> None:
+            if text := await Question(f"To {agent.name}", "It reads this at its next step.").answer():
+                await self._link.do(c.Send(agent.id, text, self._link.origin))
+
+        if self.rows.selected:
+            self._spawn(partial(send, self.rows.selected.agent))
+
+    def action_stop(self) -> None:
+        async def stop(agent: AgentView) -> None:
+            text = "Its children and jobs stop too. A message takes it up again."
+            choices = [Choice(True, "Stop it"), Choice(False, "Let it work")]
+            if await Picker(f"Stop {agent.name}?", choices, text).answer():
+                await self._link.do(c.Stop(agent.id))
+
+        if self.rows.selected and self.rows.selected.agent.state == "running":
+            self._spawn(partial(stop, self.rows.selected.agent))
+
+    def action_filter(self) -> None:
+        names = list(_FILTERS)
+        self._filter = names[(names.index(self._filter) + 1) % len(names)]
+        self.changed()
+
+    def action_search(self) -> None:
+        self._search.display = True
+        self.set_focus(self._search)
+        self.changed()
+
+    def on_input_changed(self) -> None:
+        self._found = set()
+        self.changed()
+
+    def on_input_submitted(self) -> None:
+        async def search() -> None:
+            hits = await self._link.ask(c.Search(self._search.value, 500), list[Hit])
+            self._found = {hit.session for hit in hits}
+            self.changed()
+
+        self.set_focus(None)
+        self.changed()
+        if self._search.value.strip():
+            self._spawn(search, "search")
+
+    def action_back(self) -> None:
+        if self._search.display or self._filter:
+            self._search.value, self._search.display, self._filter = "", False, ""
+            self.set_focus(None)
+            self.changed()
+        else:
+            self.dismiss(None)

@@ -1,0 +1,160 @@
+"""The application: its screens, what it does first, and telling a person who has looked away."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.theme import Theme
+
+from banyan.core.display import harmless
+from banyan.core.text import one_line
+from banyan.core.views import AgentView
+from banyan.tui.chat import Outset
+from banyan.tui.chat_screen import ChatScreen
+from banyan.tui.link import Link
+from banyan.tui.roster import Roster, is_at_work
+
+_WORTH_A_BELL_S = 10
+_DEFAULTS = (
+    *("ansi-background", "ansi-foreground", "input-cursor-background", "input-cursor-foreground"),
+    *("input-selection-background", "input-selection-foreground"),
+)
+_THEME = Theme(
+    "banyan",
+    primary="ansi_green",
+    **dict.fromkeys(("foreground", "background", "surface", "panel", "boost"), "ansi_default"),  # type: ignore[arg-type]
+    variables=dict.fromkeys(_DEFAULTS, "ansi_default"),
+    ansi=True,
+)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What the command line asked for."""
+
+    session: str | None = None
+    task: str | None = None
+    command: str | None = None
+    """A slash command to run first."""
+    outset: Outset = field(default_factory=Outset)
+
+
+class BanyanApp(App[None]):
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+z", "suspend_process", priority=True)]
+    CSS = """
+    Screen { padding: 0 1; overflow: hidden hidden; }
+    #entry { height: auto; }
+    #prompt { width: 2; }
+    Editor { height: auto; max-height: 40vh; padding: 0; scrollbar-size: 0 0; }
+    Field { padding: 0 1; }
+    Field > .input--placeholder { color: ansi_default; text-style: dim; }
+    Field > .input--cursor, Field > .input--selection { text-style: reverse; }
+    .sheet { align-vertical: bottom; padding: 0; background: transparent; }
+    .sheet > Vertical { height: auto; padding: 0 1; background: ansi_default; }
+    #list { height: 3fr; }
+    #list Rows { height: 1fr; }
+    #detail { height: 2fr; }
+    .wide #panes { layout: horizontal; }
+    .wide #list { width: 3fr; height: 1fr; }
+    .wide #detail { width: 2fr; height: 1fr; padding-left: 2; }
+    """
+
+    def __init__(self, link: Link, opening: Opening) -> None:
+        super().__init__()
+        self.register_theme(_THEME)
+        self.theme = _THEME.name
+        self._opening, self.roster = opening, Roster(link)
+        self.chat_screen = ChatScreen(link, self.roster, opening.outset)
+        self.chat = self.chat_screen.chat
+        self._began_at: dict[str, float] = {}
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.chat_screen
+
+    def on_ready(self) -> None:
+        self.chat.attach(self._opening.session)
+        self.chat.spawn(lambda: self.roster.follow(self._roster_changed), "roster")
+        self.chat.spawn(self._open, "opening")
+
+    async def _open(self) -> None:
+        opening, chat = self._opening, self.chat
+        try:
+            if opening.session:
+                if opening.outset.options and not opening.task:
+                    await chat.configure(**opening.outset.options)
+            elif not opening.command and await self._has_no_model():
+                from banyan.tui.welcome import choose_provider
+
+                await choose_provider(chat, "Welcome to Banyan. Where should the model come from?")
+                if await self._has_no_model():
+                    return chat.give_back(opening.task)
+            if opening.command:
+                await self.chat_screen.submit(opening.command, is_typed=True)
+        except BaseException:
+            chat.give_back(opening.task)
+            raise
+        if task := opening.task:
+            chat.editor.past.add(task)
+            options = opening.outset.options if chat.conversation else {}
+            chat.spawn(lambda: chat.send_or_give_back(task, **options))
+
+    async def _has_no_model(self) -> bool:
+        """Whether the embedded model would be used, though nobody has chosen it."""
+        settings, link = await self.chat.update_status(), self.chat.link
+        if settings.model != "local":
+            return False
+        from banyan.runtime.config import session_settings
+
+        return not session_settings(link.home, Path(link.origin.cwd), link.env, self.chat.outset.options)[
+            0
+        ].model
+
+    def action_agents(self) -> None:
+        from banyan.tui.agents import NEW, AgentsScreen
+
+        current = self.chat.conversation.session if self.chat.conversation else None
+
+        def chosen(session: str | None) -> None:
+            if session is not None and session != current:
+                self.chat.attach(None if session == NEW else session)
+
+        self.push_screen(AgentsScreen(self.chat.link, self.roster, current), chosen)
+
+    def _roster_changed(self, moves: list[tuple[AgentView, AgentView]]) -> None:
+        self.chat.notice_roster()
+        for screen in self.screen_stack:
+            if changed := getattr(screen, "changed", None):
+                changed()
+        for old, new in moves:
+            if new.parent is None:
+                self._maybe_alert(old, new)
+
+    def _maybe_alert(self, old: AgentView, new: AgentView) -> None:
+        now = time.monotonic()
+        if is_at_work(new):
+            if not is_at_work(old):
+                self._began_at[new.id] = now
+        elif new.condition == "needs_you":
+            self._alert(f"{new.name} needs you")
+        elif is_at_work(old) and new.status != "interrupted":
+            is_watched = not self.chat.agent or self.chat.agent.tree == new.id
+            took_s = now - self._began_at.pop(new.id, now - (time.time() - new.created_at))
+            if is_watched and (not self.app_focus or took_s > _WORTH_A_BELL_S):
+                self._alert(f"{new.name} {'has failed' if new.condition == 'failed' else 'is done'}")
+
+    def _alert(self, text: str) -> None:
+        self.bell()
+        if self._driver and not self.app_focus:
+            self._driver.write(f"\x1b]9;Banyan: {harmless(one_line(text, 100))}\a")
+
+    @property
+    def crash(self) -> Exception | None:
+        return self._exception
+
+    def _print_error_renderables(self) -> None:
+        """Textual would print a stack trace with every local variable, keys included."""

@@ -1,0 +1,218 @@
+"""The pieces of a transcript. Each draws itself folded or open, and keeps its lines until it changes."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+from rich.text import Text
+from textual.strip import Strip
+
+from banyan.core.text import one_line
+from banyan.core.units import format_duration
+from banyan.tui import look
+from banyan.tui.look import BAD, GOOD, INFO, MUTED, WARNING, plain
+
+Fold = Literal["cells", "messages", "diffs", "reasoning"]
+FOLD_KEYS: dict[Fold, str] = {
+    "cells": "ctrl+o",
+    "messages": "ctrl+n",
+    "diffs": "ctrl+f",
+    "reasoning": "ctrl+t",
+}
+
+_FOLDED_LINES = 12
+_LIVE_LINES = 6
+_MOST_LIVE_CHARS = 64_000
+_BAR = Text("  │ ", MUTED)
+_ENDINGS = {"timeout": "timed out", "died": "kernel died", "unknown": "outcome unknown", "not_run": "not run"}
+
+
+class Block(ABC):
+    fold: Fold = "messages"
+    is_tight = True
+    """No blank line parts two tight blocks."""
+
+    def __init__(self) -> None:
+        self.opened: bool | None = None
+        """Set by a click, which overrides the key for its kind."""
+        self._drawn: tuple[tuple[int, bool], list[Strip]] | None = None
+
+    def lines(self, width: int, is_open: bool) -> list[Strip]:
+        if not self._drawn or self._drawn[0] != (width, is_open):
+            self._drawn = (width, is_open), self._draw(width, is_open)
+        return self._drawn[1]
+
+    def touch(self) -> None:
+        self._drawn = None
+
+    @abstractmethod
+    def _draw(self, width: int, is_open: bool) -> list[Strip]: ...
+
+    def _folded(self, rows: list[Strip], width: int, is_open: bool) -> list[Strip]:
+        if is_open or len(rows) <= _FOLDED_LINES + 2:
+            return rows
+        more = f"  … {len(rows) - _FOLDED_LINES:,} more lines ({FOLD_KEYS[self.fold]})"
+        return [*rows[:_FOLDED_LINES], look.line(Text(more, MUTED), width)]
+
+
+class Said(Block):
+    """A block whose text may still be growing."""
+
+    def __init__(self, text: str = "", *, is_live: bool = False) -> None:
+        super().__init__()
+        self.text, self.is_live = text, is_live
+
+    def add(self, text: str) -> None:
+        self.text += text
+        self.touch()
+
+
+class Prompt(Said):
+    is_tight = False
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        mark = Text("▌ ", look.ACCENT)
+        return self._folded(look.wrap(plain(self.text.strip(), "bold"), width, mark, mark), width, is_open)
+
+
+class Reply(Said):
+    is_tight = False
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        from banyan.tui import markup
+
+        return (markup.growing_prose if self.is_live else markup.prose)(self.text, width)
+
+
+class Thought(Said):
+    fold = "reasoning"
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        mark, style = Text("∴ ", MUTED), f"italic {MUTED}"
+        if is_open:
+            return look.wrap(plain(self.text.strip(), style), width, mark)
+        if self.is_live:
+            return look.wrap(plain(" ".join(self.text[-4 * width :].split()), style), width, mark, mark)[-2:]
+        return [look.line(Text.assemble(mark, plain(one_line(self.text, width), style)), width)]
+
+
+class Cell(Block):
+    """A cell of the agent's, or a person's `!command`."""
+
+    fold = "cells"
+
+    def __init__(
+        self, code: str, status: str = "running", started_at: float = 0.0, *, is_shell: bool = False
+    ) -> None:
+        super().__init__()
+        self.code, self.status, self.is_shell = code, status, is_shell
+        self.started_at = self.heard_at = started_at
+        self.output, self.duration_s, self.images = "", 0.0, 0
+
+    def add(self, output: str) -> None:
+        self.output, self.heard_at = (self.output + output)[-_MOST_LIVE_CHARS:], time.time()
+        self.touch()
+
+    def end(self, status: str, output: str, duration_s: float, images: int = 0) -> None:
+        self.status, self.output, self.duration_s, self.images = status, output, duration_s, images
+        self.touch()
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        from banyan.tui import markup
+
+        source, printed = self.code.strip("\n").split("\n"), look.as_printed(self.output)
+        is_bash = self.is_shell or source[0].startswith("%%bash")
+        language, is_live = "bash" if is_bash else "python", self.status in ("writing", "running")
+        if is_bash and not (self.is_shell or is_open) and source[1:]:
+            source = [f"$ {source[1]}", *source[2:]]
+        title = Text.assemble(
+            self._mark(), "! " * self.is_shell, markup.code(source[0][: 2 * width], language)
+        )
+        rows = [look.line(title, width, self._figures(len(source), len(printed)))]
+        if is_open and rows[0].text.count("…") > source[0].count("…"):
+            rows += look.wrap(markup.code("\n".join(source), language), width, "  ")
+        elif is_open and source[1:]:
+            rows += look.wrap(markup.code("\n".join(source[1:]), language), width, "  ")
+        elif is_live:
+            shown = source[1:][-_LIVE_LINES:] if self.status == "writing" else source[1:_LIVE_LINES]
+            rows += [look.line(Text.assemble("  ", markup.code(row, language)), width) for row in shown]
+        if is_open or (self.is_shell and not is_live):
+            body = look.wrap(plain("\n".join(printed)), width, _BAR, _BAR) if printed else []
+            return rows + self._folded(body, width, is_open) + [Strip.blank(0)] * (not self.is_shell)
+        last = printed[-_LIVE_LINES:] if is_live else printed[-1:] if self.status != "ok" else []
+        return rows + [look.line(Text.assemble(_BAR, plain(row[: 2 * width], MUTED)), width) for row in last]
+
+    def _mark(self) -> Text:
+        marks = {
+            "writing": ("… ", MUTED),
+            "running": ("● ", INFO),
+            "ok": ("✓ ", GOOD),
+            "interrupted": ("■ ", WARNING),
+        }
+        return Text(*marks.get(self.status, ("✗ ", BAD)))
+
+    def _figures(self, lines_in: int, lines_out: int) -> Text:
+        if self.status == "writing":
+            return Text(look.counted(lines_in, "line"), MUTED)
+        is_usual = self.status in ("ok", "error", "running")
+        seconds = int(max(time.time() - self.started_at, 0)) if self.status == "running" else self.duration_s
+        return look.dotted(
+            [
+                "" if is_usual else Text(_ENDINGS.get(self.status, self.status), WARNING),
+                look.counted(self.images, "image") if self.images else "",
+                "" if self.is_shell else f"{lines_in:,} in, {lines_out:,} out",
+                f"{seconds * 1000:.0f}ms" if 0 < seconds < 0.9995 else format_duration(seconds),
+            ]
+        )
+
+
+class Diff(Block):
+    fold = "diffs"
+
+    def __init__(self, path: str, hunks: str) -> None:
+        super().__init__()
+        self._path, self._hunks = path, hunks
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        from banyan.tui import markup
+
+        signs = [row[:1] for row in self._hunks.split("\n")]
+        title = Text.assemble(
+            "  ", plain(self._path, "bold"), (f" +{signs.count('+')}", GOOD), (f" -{signs.count('-')}", BAD)
+        )
+        return [look.line(title, width), *self._folded(markup.diff(self._hunks, width), width, is_open)]
+
+
+class Note(Block):
+    """News in a line or two. Its body is folded away."""
+
+    def __init__(self, heading: str, body: str = "", mark: str = "·", style: str = MUTED) -> None:
+        super().__init__()
+        self.heading, self._body, self._mark, self._style = heading, body.strip(), mark, style
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        mark, heading = Text(f"{self._mark} ", self._style), plain(self.heading, self._style)
+        if self._body and not is_open:
+            start = plain(f"  {one_line(self._body, width)}", MUTED)
+            return [look.line(Text.assemble(mark, heading, start), width)]
+        body = (
+            look.wrap(plain("\n".join(look.as_printed(self._body))), width, _BAR, _BAR) if self._body else []
+        )
+        return look.wrap(heading, width, mark) + body
+
+
+class Card(Block):
+    """What a command has to show. Only this client sees it."""
+
+    is_tight = False
+
+    def __init__(self, title: Text | str, rows: Sequence[Text | str], style: str = INFO) -> None:
+        super().__init__()
+        self._title = plain(title, f"bold {style}") if isinstance(title, str) else title
+        self._rows, self._style = rows, style
+
+    def _draw(self, width: int, is_open: bool) -> list[Strip]:
+        texts = [self._title, *(plain(row) if isinstance(row, str) else row for row in self._rows)]
+        bar = Text("▏ ", self._style)
+        return [each for text in texts for each in look.wrap(text or Text(" "), width, bar, bar)]

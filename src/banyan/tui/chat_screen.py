@@ -1,0 +1,248 @@
+"""The conversation: its layout and its keys."""
+
+import re
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult, SuspendNotSupported
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.strip import Strip
+from textual.timer import Timer
+
+from banyan.core import commands as c
+from banyan.core.errors import UsageError
+from banyan.core.text import one_line
+from banyan.tui import look, status
+from banyan.tui.blocks import FOLD_KEYS, Fold
+from banyan.tui.canvas import Panel
+from banyan.tui.chat import Chat, Mode, Outset
+from banyan.tui.completion import Completion
+from banyan.tui.link import Link
+from banyan.tui.roster import Roster, is_at_work
+from banyan.tui.sheets import Choice, Picker
+from banyan.tui.transcript import Transcript
+
+_FRAME_S = 1 / 30
+_ANSWER = re.compile(r"(?:(y|yes)|(?:n|no)(?:[\s,.:]+(.*))?)", re.IGNORECASE | re.DOTALL)
+_KEYS = {
+    "enter": "enter",
+    "tab": "tab",
+    "alt+enter": "submit('follow_up')",
+    "ctrl+j,shift+enter": "new_line",
+    "escape": "escape",
+    "up": "step(-1)",
+    "down": "step(1)",
+    "left": "left",
+    "pageup": "page(-1)",
+    "pagedown": "page(1)",
+    "ctrl+end": "follow",
+    "ctrl+c": "cancel",
+    "ctrl+d": "delete_or_quit",
+    "ctrl+g": "edit",
+    "ctrl+r": "recall",
+    **{key: f"fold('{fold}')" for fold, key in FOLD_KEYS.items()},
+}
+
+
+class ChatScreen(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(key, action, priority=True) for key, action in _KEYS.items()
+    ]
+
+    def __init__(self, link: Link, roster: Roster, outset: Outset) -> None:
+        super().__init__()
+        self.chat = Chat(self, link, roster, outset, self.changed)
+        self.editor, self.transcript, self.completion = self.chat.editor, Transcript(), Completion(self.chat)
+        self._panels = Panel(partial(status.above_editor, self.chat)), Panel(self._below_editor)
+        self._is_due = False
+        self._tick: Timer | None = None
+        self._flash = ""
+
+    def compose(self) -> ComposeResult:
+        yield self.transcript
+        yield self._panels[0]
+        with Horizontal(id="entry"):
+            yield Panel(lambda width: [look.line(Text(">", f"bold {look.ACCENT}"), 2)], id="prompt")
+            yield self.editor
+        yield self._panels[1]
+
+    def changed(self) -> None:
+        """Draw soon. Changes that come together are drawn once."""
+        if not self._is_due and self.is_running:
+            self._is_due = True
+            self.set_timer(_FRAME_S, self._draw)
+
+    def flash(self, text: str) -> None:
+        """Show this in place of the status line, until the next edit."""
+        self._flash = text
+        self.changed()
+
+    def on_screen_resume(self) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        self._is_due = False
+        if not self.is_current:
+            return
+        for cell in filter(None, (self.chat.story.running, *self.chat.shells)):
+            cell.touch()
+        self.transcript.show(self.chat.story)
+        for panel in self._panels:
+            panel.redraw()
+        if self._tick:
+            self._tick.stop()
+        self._tick = self.set_timer(status.TICK_S, self._draw) if status.is_moving(self.chat) else None
+
+    def _below_editor(self, width: int) -> list[Strip]:
+        rule = look.line(Text("─" * width, look.MUTED), width)
+        if self.completion.offers:
+            return [rule, *self.completion.draw(width)]
+        if self._flash:
+            last = look.line(self._flash, width)
+        elif not self.transcript.is_following:
+            last = look.line(look.hints([("pgdn", "later"), ("ctrl+end", "latest")], width), width)
+        elif self.editor.text and self.chat.agent and is_at_work(self.chat.agent):
+            last = look.line(
+                look.hints([("enter", "steers it at the next step"), ("tab", "queues it")], width), width
+            )
+        else:
+            last = status.status_line(
+                self.chat, width, [("ctrl+o", "output"), ("/help", "keys")][not self.chat.conversation :]
+            )
+        return [rule, *status.children_strip(self.chat, width), last]
+
+    def on_text_area_changed(self) -> None:
+        self._flash = ""
+        self.chat.spawn(self.completion.update, "completion", replaces=True)
+        self.changed()
+
+    def on_transcript_scrolled(self) -> None:
+        self.changed()
+
+    def on_transcript_needs_earlier(self) -> None:
+        if self.chat.conversation:
+            self.chat.spawn(partial(self.transcript.page_back, self.chat.conversation), "paging")
+
+    def on_text_selected(self) -> None:
+        if text := self.get_selected_text():
+            self.app.copy_to_clipboard(text)
+            self.flash(f"Copied {look.counted(len(text), 'character')}.")
+
+    def action_enter(self) -> None:
+        if self.completion.adds_to_word:
+            self.completion.accept()
+            if not self.editor.text.startswith("/"):
+                return None
+        elif self.editor.before_cursor.endswith("\\"):
+            return self.editor.complete("\\", "\n")
+        self.action_submit("steer")
+
+    def action_tab(self) -> None:
+        if self.completion.is_open:
+            self.completion.accept()
+        elif self.chat.agent and is_at_work(self.chat.agent):
+            self.action_submit("follow_up")
+
+    def action_submit(self, mode: Mode) -> None:
+        is_typed = not self.editor.text.startswith("[")  # A folded paste is never a command.
+        if (text := self.editor.take()).strip():
+            self.completion.offers = []
+            self.clear_selection()
+            self.transcript.follow()
+            self.chat.spawn(partial(self.submit, text, mode, is_typed=is_typed))
+
+    async def submit(self, text: str, mode: Mode = "steer", *, is_typed: bool) -> None:
+        chat = self.chat
+        if (
+            is_typed
+            and text.startswith("!")
+            and (command := text.removeprefix("!").removeprefix("!").strip())
+        ):
+            return await chat.run_shell(command, is_private=text.startswith("!!"))
+        if is_typed and re.match(r"/[^\s/]*(\s|\Z)", text):
+            from banyan.tui import slash
+
+            return await slash.run(chat, text, mode)
+        if (asked := chat.approval) and (answer := _ANSWER.fullmatch(text.strip())):
+            return await chat.link.do(c.Answer(asked.session, bool(answer[1]), asked.id, answer[2] or None))
+        await chat.send_or_give_back(text, mode)
+
+    def action_new_line(self) -> None:
+        self.editor.insert("\n")
+
+    def action_escape(self) -> None:
+        if self.completion.offers:
+            self.completion.offers = []
+        else:
+            self.chat.interrupt()
+        self.changed()
+
+    def action_step(self, by: int) -> None:
+        if self.completion.is_open and not self.editor.is_recalling:
+            self.completion.move(by)
+            self.changed()
+        elif by < 0 and not self.editor.text and self.chat.conversation and self.chat.conversation.queued:
+            self.chat.spawn(self.chat.withdraw)
+        else:
+            self.editor.step(by)
+
+    async def action_left(self) -> None:
+        if self.editor.text:
+            self.editor.action_cursor_left()
+        else:
+            await self.app.run_action("agents")
+
+    def action_page(self, by: int) -> None:
+        self.transcript.move(by * max(self.transcript.size.height - 2, 1))
+
+    def action_follow(self) -> None:
+        self.transcript.follow()
+
+    def action_fold(self, fold: Fold) -> None:
+        self.transcript.toggle(fold)
+
+    def action_cancel(self) -> None:
+        leaving = "Press ctrl+c again to leave. The agent goes on without you."
+        if text := self.editor.selected_text or self.get_selected_text():
+            self.app.copy_to_clipboard(text)
+            self.clear_selection()
+            self.editor.move_cursor(self.editor.cursor_location)
+        elif self.editor.text:
+            self.editor.take()
+        elif self._flash == leaving:
+            self.app.exit()
+        else:
+            self.chat.interrupt()
+            self.flash(leaving)
+            self.set_timer(3, lambda: self.flash(""))
+
+    def action_delete_or_quit(self) -> None:
+        if self.editor.text:
+            self.editor.action_delete_right()
+        else:
+            self.app.exit()
+
+    def action_edit(self) -> None:
+        from banyan.tui import shell
+
+        problem = "This terminal cannot be lent to an editor."
+        try:
+            with self.app.suspend():  # It does not take the terminal back if its block raises.
+                try:
+                    text, problem = shell.edited(self.editor.message, self.chat.link.env), ""
+                except (UsageError, OSError) as error:
+                    problem = str(error)
+        except SuspendNotSupported:
+            pass
+        self.chat.complain(problem) if problem else self.editor.put(text)
+
+    def action_recall(self) -> None:
+        choices = [
+            Choice(each, one_line(each, 200)) for each in dict.fromkeys(reversed(self.editor.past.entries))
+        ]
+        self.app.push_screen(
+            Picker("Earlier messages", choices), lambda text: self.editor.put(text) if text else None
+        )

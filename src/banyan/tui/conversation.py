@@ -1,0 +1,86 @@
+"""Following one session: the end of its history, then its live events, and earlier pages on demand."""
+
+import asyncio
+from collections.abc import Callable
+
+from banyan.core import commands as c
+from banyan.core import events as ev
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.views import SessionDetail
+from banyan.tui.link import Link
+from banyan.tui.story import Story
+
+_PAGE = 200
+_MAIL = ("message_queued", "message_withdrawn", "delivered")
+
+
+class Conversation:
+    def __init__(self, link: Link, session: str, changed: Callable[[list[ev.Event]], None]) -> None:
+        """`changed` gets each batch of live events, and an empty one when the story has been replaced."""
+        self._link, self.session, self._changed = link, session, changed
+        self.story = Story()
+        self.queued: dict[int, ev.MessageQueued] = {}
+        """A person's messages that the session has not read."""
+        self.is_loaded = asyncio.Event()
+        self._cursor = 0
+        self._earlier_than: int | None = None
+
+    async def follow(self) -> None:
+        """Ends only by raising UsageError, when the session is gone."""
+        while True:
+            try:
+                if not self.is_loaded.is_set():
+                    await self._load()
+                await self._watch()
+            except UsageError:
+                raise
+            except BanyanError:
+                await self._link.until_back()
+
+    async def page_back(self) -> int:
+        """Returns how many blocks were put in front of the story."""
+        story, added = self.story, 0
+        while self._earlier_than and not added:
+            page = await self._page(self._earlier_than)
+            if story is not self.story:
+                break
+            self._earlier_than = page[0].id if len(page) == _PAGE else None
+            added = story.put_after(page)
+        return added
+
+    async def _load(self) -> None:
+        detail = await self._link.ask(c.Show(self.session), SessionDetail)
+        page = await self._page(detail.last_event + 1)
+        mail = await self._page(detail.last_event + 1, _MAIL) if detail.queued else []
+        self.story, self.queued, self._cursor = Story(detail.cwd), {}, detail.last_event
+        self._earlier_than = page[0].id if len(page) == _PAGE else None
+        for event in page:
+            self.story.apply(event)
+        for event in mail:
+            self._track_mail(event)
+        self.is_loaded.set()
+        self._changed([])
+
+    async def _page(self, before: int, types: tuple[str, ...] = ()) -> list[ev.Event]:
+        return await self._link.ask(c.History(self.session, before, _PAGE, types), list[ev.Event])
+
+    async def _watch(self) -> None:
+        watch = c.Watch(self.session, self._cursor, until="never", live=True, descendants=False)
+        async for events in self._link.watch(watch):
+            if any(isinstance(event, ev.Rewound) for event in events):
+                return self.is_loaded.clear()
+            for event in events:
+                self._cursor = max(self._cursor, event.id)
+                self.story.apply(event)
+                self._track_mail(event)
+            self._changed(events)
+
+    def _track_mail(self, event: ev.Event) -> None:
+        match event:
+            case ev.MessageQueued(source="person") if event.mode != "note":
+                self.queued[event.id] = event
+            case ev.MessageWithdrawn():
+                self.queued.pop(event.message, None)
+            case ev.Delivered():
+                for item in event.items:
+                    self.queued.pop(item.message, None)

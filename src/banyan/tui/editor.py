@@ -1,0 +1,112 @@
+"""Where a person types: several lines, a history, and large pastes folded into a marker."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from textual import events
+from textual.widgets import TextArea
+
+from banyan.core.display import harmless
+from banyan.store.home import private, write_private
+
+_MOST_HISTORY = 1000
+_MOST_PASTED_LINES, _MOST_PASTED_CHARS = 10, 1000
+_MARKER = re.compile(r"\[Paste \d+: [\d,]+ (?:lines|characters)\]")
+
+
+class History:
+    """What was sent from any terminal, oldest first. It is a convenience, so a bad file is no error."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @cached_property
+    def entries(self) -> list[str]:
+        found = []
+        with suppress(OSError):
+            rows = self._path.read_bytes().splitlines()
+            if len(rows) > 2 * _MOST_HISTORY:
+                write_private(self._path, b"\n".join(rows[-_MOST_HISTORY:]) + b"\n")
+            for row in rows[-_MOST_HISTORY:]:
+                with suppress(ValueError):
+                    found.append(str(json.loads(row)))
+        return found
+
+    def add(self, text: str) -> None:
+        if self.entries[-1:] != [text]:
+            self.entries.append(text)
+            with suppress(OSError), open(self._path, "a", encoding="utf-8", opener=private) as file:
+                file.write(json.dumps(text) + os.linesep)
+
+
+class Editor(TextArea):
+    def __init__(self, past: History) -> None:
+        super().__init__(compact=True, highlight_cursor_line=False)
+        self.cursor_blink = False  # Blinking would keep an idle interface awake.
+        self.past = past
+        self._pastes: dict[str, str] = {}
+        self._steps_back = 0
+        self._draft = ""
+
+    @property
+    def message(self) -> str:
+        """The text, with pastes in place of their markers."""
+        return _MARKER.sub(lambda marker: self._pastes.get(marker[0], marker[0]), self.text)
+
+    @property
+    def before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
+
+    @property
+    def is_recalling(self) -> bool:
+        """Whether it holds an entry of the history, unchanged."""
+        return bool(self._steps_back) and self.message == self.past.entries[-self._steps_back]
+
+    def take(self) -> str:
+        """Empty the editor into the history."""
+        if (message := self.message.strip("\n")).strip():
+            self.past.add(message)
+        self._steps_back = 0
+        self.clear()
+        return message
+
+    def put(self, text: str) -> None:
+        self.clear()
+        self.insert(
+            self._folded(text) if len(text) > 20 * _MOST_PASTED_CHARS or harmless(text) != text else text
+        )
+
+    def step(self, by: int) -> None:
+        """Move the cursor up (-1) or down (1), or from the edge, through the history."""
+        at = self.cursor_location
+        if by < 0 and not self.navigator.is_first_wrapped_line(at):
+            self.action_cursor_up()
+        elif by > 0 and not self.navigator.is_last_wrapped_line(at):
+            self.action_cursor_down()
+        elif 0 <= self._steps_back - by <= len(self.past.entries):
+            self._draft = self._draft if self._steps_back else self.message
+            self._steps_back -= by
+            self.put(self.past.entries[-self._steps_back] if self._steps_back else self._draft)
+
+    def complete(self, typed: str, whole: str) -> None:
+        row, column = self.cursor_location
+        self.replace(whole, (row, column - len(typed)), (row, column), maintain_selection_offset=False)
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.prevent_default()
+        event.stop()
+        text = re.sub(r"\r\n?", "\n", event.text)
+        is_large = text.count("\n") > _MOST_PASTED_LINES or len(text) > _MOST_PASTED_CHARS
+        shown = self._folded(text) if is_large or harmless(text) != text else text
+        self.replace(shown, *self.selection, maintain_selection_offset=False)
+
+    def _folded(self, text: str) -> str:
+        lines = len(text.splitlines())
+        size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
+        marker = f"[Paste {len(self._pastes) + 1}: {size}]"
+        self._pastes[marker] = text
+        return marker

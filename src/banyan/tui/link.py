@@ -1,0 +1,41 @@
+"""The interface's line to the daemon."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from banyan.core import commands
+from banyan.core.errors import BanyanError
+from banyan.daemon.client import Daemon
+from banyan.store.home import Home
+
+T = TypeVar("T")
+
+_RETRY_S = 0.5
+
+
+class Link:
+    def __init__(self, home: Home, origin: commands.Origin) -> None:
+        self.home, self.origin = home, origin
+        self.watch = Daemon(home).watch
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.origin.env
+
+    async def ask(
+        self, command: commands.Command, returns: type[T], notify: Callable[[str], None] = lambda _: None
+    ) -> T:
+        return cast(T, await Daemon(self.home).execute(command, returns, notify))
+
+    async def do(self, command: commands.Command) -> None:
+        await command, object.answer()
+
+    async def until_back(self) -> None:
+        """Wait for a daemon without starting one, which would undo `banyan shutdown`."""
+        while True:
+            await asyncio.sleep(_RETRY_S)
+            with suppress(BanyanError):
+                await Daemon(self.home, start=False).execute(commands.Describe(), object, print)
+                return

@@ -1,0 +1,90 @@
+"""A person's own programs, which run as them and outside the sandbox: `!command`, and `$EDITOR`."""
+
+import asyncio
+import codecs
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from banyan.core.errors import UsageError
+from banyan.guest.ends import Ends
+from banyan.store.home import private_folder
+from banyan.tui.blocks import Cell
+
+_KEPT_BYTES = 16_000
+
+
+class _Output(asyncio.SubprocessProtocol):
+    def __init__(self, cell: Cell, changed: Callable[[], None]) -> None:
+        self._cell, self._changed = cell, changed
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self.ends = Ends(_KEPT_BYTES)
+        self.exited, self.closed = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.ends.add(data)
+        self._cell.add(self._decode(data))
+        self._changed()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self.closed.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+
+async def run(cell: Cell, cwd: str, env: Mapping[str, str], changed: Callable[[], None]) -> int:
+    """Run the cell's command, and end the cell. Cancelling kills its process group."""
+    output = _Output(cell, changed)
+    status = "error"
+    try:
+        process, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: output,
+            *(env.get("SHELL") or "/bin/sh", "-c", cell.code),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+        )
+        try:
+            await output.exited.wait()
+            with suppress(TimeoutError):  # What it left in the background may hold the pipe for ever.
+                await asyncio.wait_for(output.closed.wait(), 0.3)
+            code = process.get_returncode() or 0
+            status = f"exit {code}" if code else "ok"
+            return code
+        except asyncio.CancelledError:
+            status = "interrupted"
+            with suppress(ProcessLookupError):
+                os.killpg(process.get_pid(), signal.SIGKILL)
+            raise
+        finally:
+            process.close()
+    finally:
+        cell.end(status, output.ends.text(), time.time() - cell.started_at)
+        changed()
+
+
+def edited(text: str, env: Mapping[str, str]) -> str:
+    """`text` after the person's editor has had it. The caller gives up the terminal meanwhile."""
+    from banyan.guest.text import NotTextError, read_text
+
+    editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
+    with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
+        path = Path(folder, "message.md")
+        path.write_text(text, encoding="utf-8")
+        if code := subprocess.run(f"{editor} {shlex.quote(str(path))}", shell=True, env=env).returncode:
+            raise UsageError(
+                f"{editor} ended with status {code}, so the message is unchanged. Is $EDITOR set?"
+            )
+        try:
+            return read_text(path).rstrip("\n")
+        except NotTextError as error:
+            raise UsageError(f"{editor} did not save text: {error}.") from None

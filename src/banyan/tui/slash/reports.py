@@ -1,0 +1,84 @@
+"""Commands that show something and change nothing."""
+
+from rich.text import Text
+
+from banyan.api.describe import usage_table
+from banyan.core import commands as c
+from banyan.core import events as ev
+from banyan.core.display import table
+from banyan.core.errors import UsageError
+from banyan.core.units import format_bytes
+from banyan.core.views import ContextView, SessionDetail, UsageReport, VariableView
+from banyan.tui import look
+from banyan.tui.blocks import Card, Note, Reply
+from banyan.tui.chat import Chat
+from banyan.tui.slash.registry import Commands
+
+commands = Commands()
+
+_MOST_SESSIONS = 12
+_MOST_VARIABLES = 40
+_BAR_CELLS = 24
+
+
+@commands.add("usage cost")
+async def _usage(chat: Chat, _: str) -> None:
+    """Show tokens and cost, by agent and purpose"""
+    report = await chat.link.ask(c.Spending(chat.session), UsageReport)
+    heading, *rows = usage_table(report, _MOST_SESSIONS).split("\n")
+    chat.show(Card("Usage", [Text(heading, look.MUTED), *rows]))
+
+
+@commands.add("context")
+async def _context(chat: Chat, _: str) -> None:
+    """Show what fills the context"""
+    view = await chat.link.ask(c.Inspect(chat.session), ContextView)
+    rows = [
+        Text.assemble(
+            f"{name:<14}{size:>9,} ", ("■" * round(_BAR_CELLS * size / max(view.tokens, 1)), look.INFO)
+        )
+        for name, size in sorted(view.parts.items(), key=lambda part: -part[1])
+    ]
+    window = f" of {view.window:,} ({view.tokens / view.window:.0%})" if view.window else ""
+    chat.show(Card(f"Context: about {view.tokens:,} tokens{window}", rows))
+
+
+@commands.add("vars")
+async def _variables(chat: Chat, _: str) -> None:
+    """List the kernel's variables, largest first"""
+    found = await chat.link.ask(c.Variables(chat.session), list[VariableView])
+    found.sort(key=lambda each: -each.size_bytes)
+    rows = [
+        [each.name, each.type, format_bytes(each.size_bytes) if each.size_bytes else ""] for each in found
+    ]
+    more = [f"and {len(rows) - _MOST_VARIABLES:,} more"] * (len(rows) > _MOST_VARIABLES)
+    chat.show(Card("Variables", [table(rows[:_MOST_VARIABLES], right=[2]) or "There are none.", *more]))
+
+
+@commands.add("session status")
+async def _session(chat: Chat, _: str) -> None:
+    """Show this session's id, folder and jobs"""
+    detail = await chat.link.ask(c.Show(chat.session), SessionDetail)
+    facts = [["id", detail.id], ["folder", detail.cwd], ["model", detail.model], ["sandbox", detail.sandbox]]
+    facts += [["branch", detail.branch]] if detail.branch else []
+    chat.show(Card(detail.name, [table([*facts, *(["job", job] for job in detail.jobs)])]))
+
+
+@commands.add("system-prompt")
+async def _system_prompt(chat: Chat, _: str) -> None:
+    """Show the system prompt"""
+    found = await chat.link.ask(
+        c.History(chat.session, limit=1, types=("prompt_fixed",)), list[ev.PromptFixed]
+    )
+    if not found:
+        raise UsageError("The session has not called its model yet.")
+    chat.show(Card("System prompt", [found[0].system]))
+
+
+@commands.add("btw side", "QUESTION")
+async def _aside(chat: Chat, question: str) -> None:
+    """Ask a side question that leaves the history alone"""
+    asking = chat.link.ask(c.Aside(chat.session, chat.link.origin, question), str)
+    answer = await chat.wait_for("Asking on the side", asking)
+    chat.show(Note(f"On the side, and not kept: {question}", mark="?", style=look.INFO))
+    chat.show(Reply(answer))

@@ -1,0 +1,80 @@
+"""Commands that change a session's settings."""
+
+from typing import get_args
+
+from banyan.core.errors import UsageError
+from banyan.core.settings import SETTING_NAMES, HostSettings, Sandbox, Settings, Thinking
+from banyan.tui import welcome
+from banyan.tui.blocks import Card
+from banyan.tui.chat import Chat
+from banyan.tui.sheets import Choice, Picker
+from banyan.tui.slash.registry import Commands, first_word
+
+commands = Commands()
+
+_SANDBOXES = {
+    "workspace": "Cells write only in the project and their scratch folders",
+    "read-only": "Cells cannot change the project",
+    "off": "Cells can do all that you can",
+}
+_SETTABLE = tuple(
+    name.replace("_", "-") for name in SETTING_NAMES if name not in HostSettings.__struct_fields__
+)
+
+
+async def _choose(chat: Chat, setting: str, value: str, meanings: dict[str, str]) -> None:
+    if not value:
+        now = getattr(await chat.update_status(), setting)
+        choices = [Choice(name, name, meaning) for name, meaning in meanings.items()]
+        start = list(meanings).index(now) if now in meanings else 0
+        value = await Picker(setting.capitalize(), choices, start=start).answer() or ""
+    if value:
+        await chat.configure(**{setting: value})
+        chat.say(f"{setting.capitalize()}: {value}.")
+
+
+@commands.add("model models", "[NAME]")
+async def _model(chat: Chat, name: str) -> None:
+    """Choose the model, from the next step on"""
+    if options := {"model": name} if name else await welcome.pick_model(chat):
+        await chat.configure(**options)
+        chat.say(f"Model: {options['model']}.")
+
+
+@commands.add("thinking effort", "[LEVEL]", get_args(Thinking))
+async def _thinking(chat: Chat, level: str) -> None:
+    """Choose how hard the model reasons"""
+    await _choose(chat, "thinking", level, dict.fromkeys(get_args(Thinking), ""))
+
+
+@commands.add("sandbox", "[MODE]", get_args(Sandbox))
+async def _sandbox(chat: Chat, mode: str) -> None:
+    """Choose what cells may write"""
+    await _choose(chat, "sandbox", mode, _SANDBOXES)
+
+
+@commands.add("login")
+async def _login(chat: Chat, _: str) -> None:
+    """Add a key, sign in, or use a local server"""
+    await welcome.choose_provider(chat)
+
+
+@commands.add("set settings", "[NAME VALUE]", _SETTABLE)
+async def _set(chat: Chat, arguments: str) -> None:
+    """Show the settings, or change one, such as max-cost"""
+    name, value = first_word(arguments.replace("=", " ", 1) if "=" in first_word(arguments)[0] else arguments)
+    if not name:
+        now, usual = await chat.update_status(), Settings()
+        changed = [each for each in now.__struct_fields__ if getattr(now, each) != getattr(usual, each)]
+        rows = [f"{each.replace('_', '-')} = {getattr(now, each)}" for each in changed]
+        return chat.show(Card("Settings that differ from the defaults", rows))
+    if not value:
+        raise UsageError("Give a name and a value, as in /set max-cost 5.")
+    await chat.configure(**{name.lstrip("-").replace("-", "_"): value})
+    chat.say(f"{name} = {value}")
+
+
+@commands.add("rlm-max-depth", "N")
+async def _max_depth(chat: Chat, depth: str) -> None:
+    """Set how deep children may nest"""
+    await _set(chat, f"max-depth {depth}")

@@ -1,0 +1,143 @@
+"""Commands that keep a session going, stop it, or have it learn."""
+
+import re
+from typing import Any
+
+from banyan.api.describe import moment
+from banyan.core import commands as c
+from banyan.core.display import table
+from banyan.core.errors import UsageError
+from banyan.core.lessons import Lesson, Trail
+from banyan.core.text import listing, one_line
+from banyan.core.units import parse_count
+from banyan.core.views import ScheduleView
+from banyan.tui import look
+from banyan.tui.blocks import Card
+from banyan.tui.chat import Chat
+from banyan.tui.slash.registry import Commands, first_word
+
+commands = Commands()
+
+
+@commands.add("goal", "[--budget N] TEXT", ("status", "pause", "resume", "clear"))
+async def _goal(chat: Chat, arguments: str) -> None:
+    """Work until a goal is met; or pause, resume, clear it"""
+    if arguments in ("", "status"):
+        await chat.update_status()
+        if not (goal := chat.detail and chat.detail.goal):
+            return chat.say("There is no goal. Set one with /goal TEXT.")
+        title = f"Goal: {goal['status'].replace('_', ' ')}, {goal['tokens_used']:,} tokens so far"
+        return chat.show(Card(title, [goal["objective"]]))
+    if arguments in ("pause", "resume", "clear"):
+        origin = chat.link.origin
+        change = c.SetGoal(
+            chat.session,
+            origin,
+            "paused" if arguments == "pause" else "active" if arguments == "resume" else "complete",
+        )
+        return await chat.link.do(change)
+    limit: dict[str, Any] = {}
+    if budget := re.match(r"--budget[=\s]+(\S+)\s*", arguments):
+        spent = look.tokens(chat.roster.total(chat.agent.id)) if chat.agent else 0
+        limit, arguments = {"max_tokens": spent + parse_count(budget[1])}, arguments[budget.end() :]
+    await chat.send(arguments, goal=True, **limit)
+
+
+@commands.add("gate", "[COMMAND|off]", ("off",))
+async def _gate(chat: Chat, command: str) -> None:
+    """Go on after each turn until a command passes"""
+    gates = (await chat.update_status()).gate
+    if command == "off":
+        await chat.configure(gate=[], autonomous=False)
+    elif command:
+        await chat.configure(gate=list(dict.fromkeys([*gates, command])))
+    gates = (await chat.update_status()).gate
+    chat.say(f"Work ends only when this passes: {'; '.join(gates)}" if gates else "There is no gate.")
+
+
+@commands.add("autonomous", "[on|off]", ("on", "off", "status"))
+async def _autonomous(chat: Chat, switch: str) -> None:
+    """Go on after each turn until a limit is reached"""
+    if switch not in ("", "status"):
+        await chat.configure(autonomous=switch)
+    chat.say(f"Autonomous mode is {'on' if (await chat.update_status()).autonomous else 'off'}.")
+
+
+@commands.add("heartbeat heartbeats", "[5m TEXT|cancel]", ("list", "cancel"))
+async def _heartbeat(chat: Chat, arguments: str) -> None:
+    """Send an instruction at an interval; list or cancel those"""
+    word, rest = first_word(arguments.removeprefix("every "))
+    beats = await chat.link.ask(c.ListSchedules(chat.session), list[ScheduleView])
+    if word in ("", "list", "status") and not rest:
+        rows = [
+            [
+                each.id,
+                each.when,
+                "held" if each.held else moment(each.next_at or 0),
+                one_line(each.instruction, 60),
+            ]
+            for each in beats
+        ]
+        chat.show(Card("Heartbeats", [table(rows) or "There are none. Add one with /heartbeat 5m TEXT."]))
+    elif word in ("cancel", "clear", "off") and " " not in rest:
+        if not (rest or beats):
+            raise UsageError("There is no heartbeat.")
+        for key in [rest] if rest else [each.id for each in beats if each.session == chat.session]:
+            await chat.link.do(c.CancelSchedule(key))
+    else:
+        when, instruction = (word, rest) if word[0].isdigit() else ("5m", arguments)
+        await chat.link.do(c.AddSchedule(chat.session, instruction, when, chat.link.origin))
+
+
+@commands.add("compact", "[FOCUS]")
+async def _compact(chat: Chat, instructions: str) -> None:
+    """Summarise the history, to free the context"""
+    compacting = chat.link.ask(c.Compact(chat.session, chat.link.origin, instructions), bool)
+    if not await chat.wait_for("Compacting", compacting):
+        chat.say("It will compact before its next step.")
+
+
+@commands.add("refine", "[--global] [TEXT]", ("--global", "rollback"))
+async def _refine(chat: Chat, arguments: str) -> None:
+    """Propose lessons from this work; or rollback ID"""
+    is_global = first_word(arguments)[0] == "--global"
+    arguments = first_word(arguments)[1] if is_global else arguments
+    if rollback := re.fullmatch(r"rollback(?:\s+(\S+))?", arguments):
+        if not rollback[1]:
+            raise UsageError("Give the refinement's id, or revert it in /lessons.")
+        trail = await chat.link.ask(c.Revert(rollback[1]), Trail)
+        return chat.say(f"Reverted: {listing(each.title for each in trail.reverted) or 'nothing'}.")
+    refining = chat.link.ask(c.Refine(chat.session, chat.link.origin, arguments, is_global), list[Lesson])
+    written = await chat.wait_for("Refining", refining)
+    chat.say(
+        f"{look.counted(len(written), 'lesson')} written: see /lessons."
+        if written
+        else "Nothing was worth keeping."
+    )
+
+
+@commands.add("lessons")
+async def _lessons(chat: Chat, _: str) -> None:
+    """Review lessons: read, approve, reject, revert"""
+    from banyan.tui.review import ReviewScreen
+
+    chat.screen.app.push_screen(ReviewScreen(chat.link))
+
+
+@commands.add("stop")
+async def _stop(chat: Chat, _: str) -> None:
+    """Stop this agent, its children and their jobs"""
+    await chat.wait_for("Stopping", chat.link.do(c.Stop(chat.session)))
+
+
+@commands.add("continue")
+async def _continue(chat: Chat, _: str) -> None:
+    """Take up stopped or paused work"""
+    await chat.link.do(c.Send(chat.session, None, chat.link.origin))
+
+
+@commands.add("restart")
+async def _restart(chat: Chat, _: str) -> None:
+    """Restart the kernel from its last snapshot"""
+    await chat.wait_for("Restarting the kernel", chat.link.do(c.RestartKernel(chat.session)))
+    chat.say("The next cell starts in a new kernel.")

@@ -1,0 +1,148 @@
+"""The lines around the editor: what the agent is doing, what is queued, its children, and what it has cost."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from rich.text import Text
+from textual.strip import Strip
+
+from banyan.core.text import one_line
+from banyan.core.units import format_duration
+from banyan.core.views import AgentView
+from banyan.tui import look
+from banyan.tui.chat import Chat
+from banyan.tui.look import MUTED, WARNING, plain
+from banyan.tui.roster import is_at_work
+
+TICK_S = 0.25
+_SPINNER = "⠋⠙⠸⠴⠦⠇"
+_MOST_QUEUED = 3
+_STUCK_AFTER_S = 30
+
+
+def is_moving(chat: Chat) -> bool:
+    """Whether something on the screen changes with the clock."""
+    is_working = chat.agent and (
+        chat.agent.condition == "running" or (is_at_work(chat.agent) and chat.story.running)
+    )
+    return bool(is_working or chat.sending or chat.errands or chat.shells)
+
+
+def census(agents: Iterable[AgentView]) -> Text:
+    counts = Counter(each.condition for each in agents)
+    return Text("  ").join(
+        Text(f"{mark} {counts[condition]:,} {word}", style)
+        for condition, (mark, word, style) in look.CONDITIONS.items()
+        if counts[condition]
+    )
+
+
+def above_editor(chat: Chat, width: int) -> list[Strip]:
+    queued = list(chat.conversation.queued.values()) if chat.conversation else []
+    rows = _activity(chat, width)
+    if len(queued) > _MOST_QUEUED:
+        rows.append(look.line(Text(f"  … {len(queued) - _MOST_QUEUED} more queued", MUTED), width))
+    for message in queued[-_MOST_QUEUED:]:
+        when = Text("  after this turn: " if message.mode == "follow_up" else "  at the next step: ", MUTED)
+        hint = look.hints([("↑", "takes it back")] * (message is queued[-1]), width)
+        rows.append(look.line(when + plain(one_line(message.text, width)), width, hint))
+    names = " / ".join(each.name for each in chat.roster.lineage(chat.agent.id)) if chat.agent else ""
+    title = plain(f" {one_line(names, width - 8)} " if names else "")
+    return [
+        *rows,
+        look.line(Text.assemble(("─" * (width - title.cell_len - 2), MUTED), title, ("──", MUTED)), width),
+    ]
+
+
+def _activity(chat: Chat, width: int) -> list[Strip]:
+    agent, cell, now = chat.agent, chat.story.running, time.time()
+    spinner = Text(f"{_SPINNER[int(now / TICK_S) % len(_SPINNER)]} ", look.ACCENT)
+
+    def row(mark: Text, text: str, *keys: tuple[str, str], style: str = MUTED) -> list[Strip]:
+        return [look.line(Text.assemble(mark, plain(text, style)), width, look.hints(keys, width * 2 // 3))]
+
+    alarm = Text("! ", WARNING)
+    if chat.roster.problem:
+        return look.wrap(
+            plain(f"{chat.roster.problem} Waiting for it; a message starts it.", WARNING), width, alarm
+        )
+    if chat.errands or chat.shells:
+        return row(spinner, chat.errands[-1] if chat.errands else "Running your command", ("esc", "cancel"))
+    if chat.sending and not (agent and is_at_work(agent)):
+        return row(
+            spinner, chat.story.progress or f"Sending: {one_line(chat.sending[0], width)}", ("esc", "cancel")
+        )
+    if asked := chat.approval:
+        keys = ("y enter", "allow"), ("n [reason] enter", "decline")
+        return row(alarm, f"Allow {asked.tool}?", *keys, style=f"bold {WARNING}")
+    if not agent:
+        return []
+    if agent.condition == "needs_you":
+        return look.wrap(plain(f"{agent.activity} A message or /continue resumes it.", WARNING), width, alarm)
+    if agent.condition == "waiting":
+        return row(Text("◐ ", look.INFO), f"Waiting {agent.activity}", ("/stop", "ends it all"))
+    if agent.condition != "running":
+        return []
+    if cell and now - cell.heard_at > _STUCK_AFTER_S:
+        silence = f"No output for {format_duration(int(now - cell.heard_at))}. Wait, or:"
+        return row(spinner, silence, ("esc", "interrupt"), ("/restart", "the kernel"), style=WARNING)
+    doing = chat.story.progress or (
+        "Running a cell" if cell else agent.activity[:1].upper() + agent.activity[1:]
+    )
+    return row(spinner, doing, ("esc", "interrupt"))
+
+
+def children_strip(chat: Chat, width: int) -> list[Strip]:
+    tree = chat.agent.tree if chat.agent else None
+    counts = census(chat.roster.below(chat.agent.id)) if chat.agent else Text()
+    roots = (chat.roster.agents[each] for each in chat.roster.children[None] if each != tree)
+    if elsewhere := sum(each.condition == "needs_you" for each in roots):
+        counts = Text("  ").join(
+            [*filter(None, [counts]), Text(f"! {elsewhere} elsewhere needs you", WARNING)]
+        )
+    return [look.line(counts, width, look.hints([("←", "agents")], width))] if counts else []
+
+
+def status_line(chat: Chat, width: int, keys: list[tuple[str, str]]) -> Strip:
+    """Keys get the room that the facts leave."""
+    facts = _facts(chat)
+    room = width - look.dotted(facts).cell_len
+    if room < 0:  # The model's name gives way before the figures do.
+        facts[0].truncate(max(facts[0].cell_len + room, 8), overflow="ellipsis")
+    return look.line(look.dotted(facts), width, look.hints(keys, room - 3))
+
+
+def _facts(chat: Chat) -> list[Text]:
+    settings, context = chat.settings, chat.context
+    if not settings:
+        return [Text()]
+    model = settings.model or (context.model if context else settings.base_url) or ""
+    facts = [plain(f"{model} {settings.thinking or ''}".strip())]
+    if context and context.window:
+        facts.append(_gauge(f"context {context.tokens / context.window:.0%}", context.tokens, context.window))
+    used, limits = chat.roster.total(chat.agent.id if chat.agent else ""), settings
+    if chat.agent or limits.max_tokens is not None:
+        most = "" if limits.max_tokens is None else f"/{look.count(limits.max_tokens)}"
+        facts.append(
+            _gauge(f"{look.count(look.tokens(used))}{most} tok", look.tokens(used), limits.max_tokens)
+        )
+    if used.cost_usd or limits.max_cost is not None:
+        most = "" if limits.max_cost is None else f"/{look.dollars(limits.max_cost)}"
+        facts.append(_gauge(f"{look.dollars(used.cost_usd)}{most}", used.cost_usd or 0, limits.max_cost))
+    if chat.agent and chat.agent.parent:
+        whole = chat.roster.total(chat.agent.tree)
+        facts.append(
+            Text(f"tree {look.dollars(whole.cost_usd or None) or look.count(look.tokens(whole))}", MUTED)
+        )
+    sandbox = chat.detail.sandbox if chat.detail else settings.sandbox or "workspace"
+    facts.append(Text("no sandbox", WARNING) if sandbox.startswith("off") else Text(sandbox, MUTED))
+    if (goal := chat.detail and chat.detail.goal) and goal["status"] != "complete":
+        facts.append(plain(f"goal {goal['status'].replace('_', ' ')}", look.INFO))
+    if settings.gate or settings.autonomous:
+        facts.append(Text("gated" if settings.gate else "autonomous", look.INFO))
+    return facts
+
+
+def _gauge(text: str, used: float, most: float | None) -> Text:
+    return Text(text, f"bold {WARNING}" if most is not None and used >= 0.8 * most else MUTED)

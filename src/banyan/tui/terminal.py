@@ -1,0 +1,54 @@
+"""Taking over the terminal, and leaving it as it should be."""
+
+import asyncio
+import signal
+import sys
+import termios
+import traceback
+
+from banyan.core.errors import BanyanError
+from banyan.store.home import write_private
+from banyan.tui.app import BanyanApp, Opening
+from banyan.tui.link import Link
+
+# Mouse, focus and paste reports and extended keys off; the cursor and wrapping on.
+_RESET = "\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[<u\x1b[?25h\x1b[?7h"
+
+
+async def interact(link: Link, opening: Opening) -> str:
+    """Run the interface until the person leaves. Returns what to tell them then."""
+    _reset()
+    app, loop = BanyanApp(link, opening), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        loop.add_signal_handler(number, app.exit)
+    await app.run_async()
+    if app.chat.editor.message.strip():
+        app.chat.editor.past.add(app.chat.editor.message)
+    farewell = _farewell(app)
+    if app.crash:
+        path = link.home.path / "terminal-crash.log"
+        cause = getattr(app.crash, "error", app.crash)  # A worker's failure is wrapped.
+        write_private(path, "".join(traceback.format_exception(cause)).encode(errors="replace"))
+        raise BanyanError(
+            f"The interface failed, and no work is lost. The details are in {path}.\n{farewell}".strip()
+        )
+    return farewell
+
+
+def _reset() -> None:
+    """Undo what an interface that was killed has left behind. Textual restores the modes that it finds."""
+    modes = termios.tcgetattr(sys.stdin)
+    modes[0] |= termios.ICRNL
+    modes[3] |= termios.ECHO | termios.ICANON | termios.ISIG | termios.IEXTEN
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
+    sys.stderr.write(_RESET)
+
+
+def _farewell(app: BanyanApp) -> str:
+    if conversation := app.chat.conversation:
+        agent, session = app.chat.agent, conversation.session
+        if agent and agent.state == "running":
+            return f"{agent.name} goes on working.\n  Come back: banyan attach {session}\n  Stop it:   banyan stop {session}"
+        return f"Come back with: banyan attach {session}"
+    at_work = sum(app.roster.agents[each].state == "running" for each in app.roster.children[None])
+    return f"Sessions at work: {at_work}. See them with: banyan agents" if at_work else ""
