@@ -7,6 +7,7 @@ from importlib.resources import files
 
 import msgspec
 
+from banyan.core.display import harmless
 from banyan.core.text import one_line
 from banyan.core.version import VERSION
 
@@ -21,7 +22,7 @@ def document(title: str, script: str, data: object) -> bytes:
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     # With no "<" in it, nothing in the data can end its element.
-    payload = msgspec.json.encode(data).decode().replace("<", "\\u003c")
+    payload = msgspec.json.encode(_harmless(msgspec.to_builtins(data))).decode().replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -30,7 +31,7 @@ def document(title: str, script: str, data: object) -> bytes:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark">
 <meta name="referrer" content="no-referrer">
-<title>{html.escape(one_line(title, 100))} · Banyan</title>
+<title>{html.escape(harmless(one_line(title, 100)))} · Banyan</title>
 <link rel="icon" href="data:,">
 <style>{style}</style>
 </head>
@@ -42,6 +43,15 @@ def document(title: str, script: str, data: object) -> bytes:
 </body>
 </html>
 """.encode()
+
+
+def _harmless(value: object) -> object:
+    """The marks that reorder text deceive on a page as they do in a terminal."""
+    if isinstance(value, dict):
+        return {_harmless(key): _harmless(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_harmless(item) for item in value]
+    return harmless(value) if isinstance(value, str) else value
 
 
 def _digest(source: str) -> str:

@@ -1,12 +1,11 @@
 """A session's transcript, as the page shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from banyan.api.describe import headline
 from banyan.core import events as ev
-from banyan.core.display import harmless
 from banyan.core.messages import Image, Reasoning
 from banyan.core.text import as_text, shorten
 from banyan.exports.members import Member
@@ -35,12 +34,14 @@ class Entry(Struct, omit_defaults=True):
 class Transcriber:
     """One for a page, since its sessions share an allowance of images."""
 
-    def __init__(self) -> None:
+    def __init__(self, members: Mapping[str, Member]) -> None:
+        self._members = members
         self._image_room = _MOST_IMAGE_CHARS
 
     def entries(self, member: Member) -> list[Entry]:
         entries: dict[tuple[int, str], Entry] = {}
         cells: dict[str, Entry] = {}
+        withdrawn = {event.message for event in member.events if isinstance(event, ev.MessageWithdrawn)}
 
         def add(kind: str, head: str, text: str = "", *, folded: bool = False) -> Entry:
             entry = Entry(event.id, round(event.at, 1), kind, _shown(head), _shown(text), folded=folded)
@@ -53,12 +54,15 @@ class Transcriber:
             match event:
                 case ev.PromptFixed() if event.system and not member.parent:
                     add("note", "system prompt", event.system, folded=True)
+                case ev.MessageQueued() if event.id in withdrawn:
+                    if event.source == "person":
+                        add("note", f"{head} (withdrawn unread)", text, folded=True)
                 case ev.MessageQueued():
+                    sender = self._members.get(event.sender or "")
+                    head += f" {sender.name}" if sender else ""
                     is_folded = event.source in _FOLDED_SOURCES
                     entry = add("note" if is_folded else "message", head, text, folded=is_folded)
                     self._attach(entry, event.images)
-                case ev.MessageWithdrawn() if message := entries.get((event.message, "message")):
-                    message.head, message.folded = f"{message.head} (withdrawn unread)", True
                 case ev.Replied():
                     reasoning = "".join(
                         part.text for part in event.message.parts if isinstance(part, Reasoning)
@@ -73,6 +77,8 @@ class Transcriber:
                     cell = cells.pop(event.call_id, None) or add("cell", "cell")
                     cell.head, cell.output, cell.bad = f"cell · {head}", _shown(text), event.status != "ok"
                     self._attach(cell, event.images)
+                case ev.Edited():
+                    add("edit", f"edited {event.path}", event.diff, folded=True)
                 case ev.LlmReplied():
                     prompt = shorten(event.prompt, _MOST_PROMPT_CHARS)
                     add("note", "llm call", prompt, folded=True).output = _shown(event.text)
@@ -99,4 +105,4 @@ class Transcriber:
 
 
 def _shown(text: str) -> str:
-    return harmless(shorten(text, _MOST_CHARS))
+    return shorten(text, _MOST_CHARS)

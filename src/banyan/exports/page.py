@@ -1,10 +1,9 @@
 """A tree as a page to share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from banyan.core import events as ev
-from banyan.core.display import harmless
 from banyan.core.text import as_text, one_line, shorten
 from banyan.exports.document import document
 from banyan.exports.entries import Transcriber
@@ -17,12 +16,12 @@ _MOST_OPENING_CHARS = 4_000
 def page(events: Sequence[ev.Event]) -> bytes:
     root = root_of(events)
     members = {member.id: member for member in root.subtree()}
-    timeline, transcriber = Timeline(events, members), Transcriber()
+    timeline, transcriber = Timeline(events, members), Transcriber(members)
     ending = _ending(root, timeline)
     data = {
-        "task": harmless(shorten(_task(root), _MOST_OPENING_CHARS)),
-        "answer": harmless(shorten(as_text(ending.answer), _MOST_OPENING_CHARS)) if ending else "",
-        "reason": harmless(ending.reason or "") if ending else "",
+        "task": shorten(_task(root), _MOST_OPENING_CHARS),
+        "answer": shorten(as_text(ending.answer), _MOST_OPENING_CHARS) if ending else "",
+        "reason": ending.reason or "" if ending else "",
         "started": root.started.at,
         "seconds": timeline.now,
         "estimated": any(isinstance(event, ev.CallEnded) and event.estimated for event in events),
@@ -32,8 +31,8 @@ def page(events: Sequence[ev.Event]) -> bytes:
             {
                 "session": event.session,
                 "id": event.id,
-                "change": harmless(change),
-                "why": harmless(event.trigger),
+                "change": change,
+                "why": event.trigger,
             }
             for event in events
             if isinstance(event, ev.Refined)
@@ -44,23 +43,22 @@ def page(events: Sequence[ev.Event]) -> bytes:
             for member in members.values()
         ],
     }
-    return document(harmless(root.name), "tree.js", data)
+    return document(root.name, "tree.js", data)
 
 
 def _session(member: Member, timeline: Timeline) -> dict[str, Any]:
     ending, times = _ending(member, timeline), timeline.times
-    sizes = [(times[event.id], size) for event in member.events if (size := _context_size(event))]
     return {
         "id": member.id,
-        "name": harmless(member.name),
+        "name": member.name,
         "parent": member.parent and member.parent.id,
-        "model": harmless(member.model or ""),
-        "task": harmless(one_line(_task(member), 200)),
+        "model": member.model or "",
+        "task": one_line(_task(member), 200),
         "status": "rewound" if member.is_abandoned else ending.status if ending else "unfinished",
         "usage": member.usage,
         "total": member.total_usage,
         "spans": {activity: timeline.spans(member.id, activity) for activity in get_args(Activity)},
-        "context": thinned(sizes),
+        "context": thinned(list(_context_sizes(member, times))),
         "compactions": [times[event.id] for event in member.events if isinstance(event, ev.Compacted)],
     }
 
@@ -75,8 +73,13 @@ def _ending(member: Member, timeline: Timeline) -> ev.Settled | None:
     return None if member.id in timeline.unsettled else next(endings, None)
 
 
-def _context_size(event: ev.Event) -> int:
-    """What a step's request and reply came to. A compaction's own figure is the peak that called for it."""
-    if isinstance(event, ev.CallEnded) and event.is_step:
-        return event.usage.input_tokens + event.usage.cached_tokens + event.usage.output_tokens
-    return event.tokens_before if isinstance(event, ev.Compacted) else 0
+def _context_sizes(member: Member, times: Mapping[int, float]) -> Iterator[tuple[float, int]]:
+    """The size of each step's request when it was sent, and the peak that called for each compaction."""
+    for event in member.events:
+        if isinstance(event, ev.CallEnded) and event.is_step:
+            yield (
+                times.get(event.cause or 0, times[event.id]),
+                event.usage.input_tokens + event.usage.cached_tokens,
+            )
+        elif isinstance(event, ev.Compacted):
+            yield times[event.id], event.tokens_before

@@ -38,8 +38,11 @@ def estimate(values: Sequence[float], bounds: tuple[float, float] | None = None)
 
 def sign_test(wins: int, losses: int) -> float:
     """The exact chance of at least this many wins if wins and losses are equally likely."""
-    pairs = wins + losses
-    return sum(math.comb(pairs, k) for k in range(wins, pairs + 1)) / (1 << pairs)
+    pairs, ways, total = wins + losses, 1, 0
+    for lost in range(losses + 1):
+        total += ways
+        ways = ways * (pairs - lost) // (lost + 1)
+    return total / (1 << pairs)
 
 
 def best_of(values: Sequence[float], k: int) -> float:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from banyan.core.display import harmless
 from banyan.core.errors import UsageError
 from banyan.core.text import one_line
 from banyan.evals.reports.arms import Arm, Line, cost_of, tokens_of
@@ -26,7 +25,7 @@ def page(report: Report, arms: Sequence[Arm], path: Path, warn: Callable[[str], 
         for line in arm.lines:
             attempts.append(_row(arm, line) | {"link": _link(arm, line.attempt, folder, warn)})
         attempts += [
-            {"arm": arm.name, "task": harmless(task), "repeat": repeat, "outcome": "not_run"}
+            {"arm": arm.name, "task": task, "repeat": repeat, "outcome": "not_run"}
             for task, repeat in arm.not_run
         ]
     data = {"title": title(report), "report": report, "tables": tables(report), "attempts": attempts}
@@ -44,7 +43,7 @@ def _row(arm: Arm, line: Line) -> dict[str, Any]:
     attempt = line.attempt
     return {
         "arm": arm.name,
-        "task": harmless(attempt.task),
+        "task": attempt.task,
         "repeat": attempt.repeat,
         "outcome": line.outcome,
         "score": attempt.score,
@@ -52,7 +51,7 @@ def _row(arm: Arm, line: Line) -> dict[str, Any]:
         "cost": cost_of(attempt),
         "seconds": attempt.seconds,
         "integrity": attempt.integrity_events,
-        "text": harmless(one_line(attempt.reason or attempt.response, 300)),
+        "text": one_line(attempt.reason or attempt.response, 300),
     }
 
 

@@ -144,8 +144,12 @@ def _per_task(arm: ArmReport) -> list[str]:
 def _breakdown(
     name: str, column: str, found: Sequence[tuple[ArmReport, str, Figure]], caption: str = ""
 ) -> Table:
-    rows = [[arm.name, label, *_figure(figure)] for arm, label, figure in found]
-    return Table(name, ("arm", column, "mean", "95% interval", "n"), rows, 2, caption)
+    """Rows with the same label stand together, so that arms can be compared."""
+    groups: dict[str, list[list[str]]] = {}
+    for arm, label, figure in found:
+        groups.setdefault(label, []).append([label, arm.name, *_figure(figure)])
+    rows = [row for group in groups.values() for row in group]
+    return Table(name, (column, "arm", "mean", "95% interval", "n"), rows, 2, caption)
 
 
 def _differences(differences: Sequence[Difference]) -> Iterator[Table]:

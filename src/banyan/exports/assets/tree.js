@@ -163,7 +163,7 @@ function drawEntry(entry, wanted) {
   };
   const children = (entry.children ?? []).map((id) => sessions.get(id));
   const body = [
-    long(entry.kind === "cell" ? "pre.code" : "div.prose", entry.text),
+    long(["cell", "edit"].includes(entry.kind) ? "pre.code" : "div.prose", entry.text),
     long("pre.output", entry.output),
     (entry.images ?? []).map((src) => h("img", { src, alt: "An image from the transcript" })),
     children.length > 0 && h("div.started", {}, "Started", children.map((child) => link(child, null, child.name))),
@@ -185,7 +185,7 @@ function show(session, wanted) {
   for (let each = session.above; each; each = each.above) trail.unshift(link(each, null, each.name), " / ");
   const entries = h("div.entries");
   const place = session.entries.findIndex((entry) => entry.id === wanted);
-  paged(entries, session.entries, (entry) => drawEntry(entry, wanted), Math.max(place - 20, 0));
+  paged(entries, session.entries, (entry) => drawEntry(entry, wanted), place < 100 ? 0 : place - 20);
   const spent = `${count(tokens(session.usage))} tokens and ${dollars(session.usage.cost_usd)} of its own`;
   const series = [{ name: "context size", colour: colour(2), points: session.context }];
   const last = () => show(session, session.entries.at(-1).id);
