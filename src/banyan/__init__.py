@@ -1,6 +1,7 @@
 """Banyan: a harness for long agent runs.
 
-The names in `__all__`, and the types in `banyan.events`, are public. Every other module is private.
+The names in `__all__`, and those of `banyan.events`, `banyan.evals` and `banyan.providers`, are public, as are
+the adapters that the manual names. Every other module is private.
 """
 
 import importlib

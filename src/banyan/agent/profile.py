@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from dataclasses import dataclass
+from functools import cache
 
 from banyan.agent.prompts import render
 from banyan.core.events import PromptFixed
@@ -55,7 +56,9 @@ class Profile:
     def prompt(self, cause: int | None) -> PromptFixed:
         settings = self.settings
         prefix = "" if self.kind == "full" else f"{self.kind}_"
-        usual = "" if self.kind == "plain" else _without(render(f"{prefix}system"), set(settings.without))
+        usual = (
+            "" if self.kind == "plain" else _without(render(f"{prefix}system"), frozenset(settings.without))
+        )
         system = "\n\n".join(filter(None, (settings.system_prompt or usual, settings.append_system_prompt)))
         if self.kind == "plain":
             return PromptFixed(self.name, system, None, cause=cause)
@@ -65,7 +68,8 @@ class Profile:
         return PromptFixed(self.name, system, tool, _example() if self.kind == "small" else (), cause=cause)
 
 
-def _without(prompt: str, features: set[str]) -> str:
+@cache
+def _without(prompt: str, features: frozenset[str]) -> str:
     while _OPTIONAL.search(prompt):
         prompt = _OPTIONAL.sub(lambda part: "" if features >= set(part[1].split("|")) else part[2], prompt)
     return prompt

@@ -24,7 +24,7 @@ def connect(home: str | os.PathLike[str] | None = None) -> "Connection":
 
 class Connection(Client):
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+        self._daemon, self._home = daemon, daemon.home.path
 
     async def __aenter__(self) -> Self:
         return self

@@ -24,6 +24,7 @@ _COMMANDS = {
     "export": "export",
     "transfer": "import:import_tree",
     "schedule": "schedule",
+    "prune": "prune",
     "evals": "eval:evaluate",
     "accounts": "login logout models",
     "mcp": "mcp",

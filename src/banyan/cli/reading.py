@@ -1,20 +1,19 @@
 """Commands that read: `list`, `show`, `log`, `usage` and `search`."""
 
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 
 import click
+from msgspec.structs import asdict
 
+from banyan.api.describe import headline, moment, usage_table
 from banyan.cli import base
 from banyan.cli.base import Text, ask, command, json_option, session_argument, show, show_json, table
-from banyan.cli.describe import headline, moment, usage_table
 from banyan.core import commands
 from banyan.core.events import Event, SessionStarted
 from banyan.core.text import as_text, one_line, shorten
 from banyan.core.units import format_dollars
-from banyan.core.usage import Usage
-from banyan.core.views import Hit, SessionDetail, SessionView, UsageReport
+from banyan.core.views import Hit, SessionDetail, SessionView, TreeView, UsageReport
 from banyan.daemon.client import Daemon
 
 
@@ -23,38 +22,41 @@ from banyan.daemon.client import Daemon
 @json_option
 async def list_sessions(everyone: bool, as_json: bool) -> None:
     """List sessions."""
-    views = await ask(commands.List(), list[SessionView])
     if as_json:
-        return show_json(views)
-    if not views:
+        return show_json(await ask(commands.List(), list[SessionView]))
+    if everyone:
+        trees = _with_totals(await ask(commands.List(), list[SessionView]))
+    else:
+        trees = await ask(commands.ListTrees(), list[TreeView])
+    if not trees:
         return show('There are no sessions yet. Start one with: banyan run "TASK"')
+    rows = [
+        [
+            view.id,
+            "  " * view.depth + view.name,
+            _state(view),
+            str(view.agents),
+            f"{view.total_usage.input_tokens + view.total_usage.output_tokens:,}",
+            format_dollars(view.total_usage.cost_usd),
+            moment(view.updated_at),
+        ]
+        for view in trees
+    ]
+    show(table([["id", "name", "state", "agents", "tokens", "cost", "updated"], *rows], right=(3, 4, 5)))
+
+
+def _with_totals(views: list[SessionView]) -> list[TreeView]:
+    """Each session with its subtree's totals, followed by its descendants."""
     children: defaultdict[str | None, list[SessionView]] = defaultdict(list)
-    totals: defaultdict[str, Usage] = defaultdict(Usage)
-    sizes: Counter[str | None] = Counter()
-    for view in reversed(views):
-        children[view.parent].insert(0, view)
-        totals[view.id] += view.usage
-        totals[view.parent or ""] += totals[view.id]
-        sizes.update({view.id: 1, view.parent: sizes[view.id] + 1})
+    for view in views:
+        children[view.parent].append(view)
 
-    def rows(parent: str | None) -> Iterator[list[str]]:
-        for view in children[parent]:
-            used = totals[view.id]
-            name, tokens = "  " * view.depth + view.name, f"{used.input_tokens + used.output_tokens:,}"
-            yield [
-                view.id,
-                name,
-                _state(view),
-                str(sizes[view.id]),
-                tokens,
-                format_dollars(used.cost_usd),
-                moment(view.updated_at),
-            ]
-            yield from rows(view.id) if everyone else ()
+    def subtree(view: SessionView) -> list[TreeView]:
+        below = [each for child in children[view.id] for each in subtree(child)]
+        total = sum((each.usage for each in below), view.usage)
+        return [TreeView(**asdict(view), agents=len(below) + 1, total_usage=total), *below]
 
-    show(
-        table([["id", "name", "state", "agents", "tokens", "cost", "updated"], *rows(None)], right=(3, 4, 5))
-    )
+    return [each for root in children[None] for each in subtree(root)]
 
 
 @command("show")

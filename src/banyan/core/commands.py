@@ -194,6 +194,19 @@ class List(_Command, frozen=True):
     cwd: str | None = None
 
 
+class ListTrees(_Command, frozen=True):
+    """The roots, each with its tree's totals."""
+
+
+class Prune(_Command, frozen=True):
+    """Remove the snapshots, checkpoints and job logs of trees that settled this long ago."""
+
+    older_than_s: float
+    history: bool = False
+    """Delete those trees altogether."""
+    dry_run: bool = False
+
+
 class Show(_Command, frozen=True):
     session: str
 
@@ -347,6 +360,8 @@ Command = (
     | Rename
     | Delete
     | List
+    | ListTrees
+    | Prune
     | Show
     | Spending
     | Search

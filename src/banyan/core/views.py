@@ -70,6 +70,18 @@ class SessionDetail(SessionView, frozen=True, kw_only=True):
     """Requests of the session and its descendants that wait for a person."""
 
 
+class TreeView(SessionView, frozen=True, kw_only=True):
+    agents: int
+    total_usage: Usage
+
+
+class Pruned(Struct, frozen=True):
+    id: str
+    name: str
+    updated_at: float
+    size_bytes: int
+
+
 Condition = Literal["running", "waiting", "needs_you", "idle", "inactive", "failed"]
 
 

@@ -30,7 +30,14 @@ _INHERITED = (
 )
 _REPEATABLE = (
     *(commands.Wait, commands.Stop, commands.List, commands.Show, commands.Spending, commands.Search),
-    *(commands.Survey, commands.Preview, commands.Inspect, commands.Variables, commands.History),
+    *(
+        commands.ListTrees,
+        commands.Survey,
+        commands.Preview,
+        commands.Inspect,
+        commands.Variables,
+        commands.History,
+    ),
 )
 
 

@@ -5,7 +5,7 @@ import os
 import resource
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -35,6 +35,8 @@ class Kernels:
         self._writers = asyncio.Semaphore(_WRITERS_AT_ONCE)
         self._limiter = Limiter()
         self._closed = False
+        self.make_room: Callable[[], Awaitable[object]] | None = None
+        """Awaited before each start, for the owner to end kernels that it can spare."""
         _raise_file_limit()
 
     def warm(self, python: str | None = None) -> None:
@@ -49,6 +51,8 @@ class Kernels:
         self, spec: KernelSpec, *, on_request: OnRequest, on_output: Callable[[str], None]
     ) -> Kernel:
         """Start a kernel with no variables, or raise KernelError."""
+        if self.make_room:
+            await self.make_room()
         try:
             spec.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             exposed = spec.grant is not None and is_exposed(interpreter(spec.python), spec.grant, spec.cwd)

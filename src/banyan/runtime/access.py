@@ -16,6 +16,7 @@ from banyan.core.settings import Sandbox, Settings
 from banyan.guest.confine.plan import HIDE
 from banyan.kernel.grant import Grant, Layout, secret_stores
 from banyan.kernel.sandbox import scratch_environment, support
+from banyan.runtime.config import repository_top
 from banyan.store.home import Home, other_homes, user_config_folder
 
 _WIDEST_FIRST: tuple[Sandbox, ...] = ("off", "workspace", "read-only")
@@ -155,7 +156,7 @@ class Reader:
 
 def _repository(project: Path) -> list[Path]:
     """The `.git` folder that a commit in the project writes to, if that lies outside it."""
-    top = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), None)
+    top = repository_top(project)
     if top is None or top == Path.home() != project:
         return []
     if (top / ".git").is_dir():

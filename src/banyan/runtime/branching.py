@@ -66,7 +66,7 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
     except BaseException:
         shutil.rmtree(host.home.tree_folder(fork_id), ignore_errors=True)
         raise
-    scheduler.callables[fork_id] = source.tree.tools.functions
+    scheduler.supply(fork_id, source.tree.tools.functions)
     copy = scheduler.tree(fork_id).root
     copy.tree.environment = source.tree.environment
     with log.transaction():

@@ -243,5 +243,5 @@ def _facts(parent: Session, row: SessionRow) -> dict[str, str]:
         "model": row.model,
         "session_dir": str(parent.host.home.session_folder(row.tree, row.id)),
         "status": "running" if row.is_open else "completed" if row.status == "done" else "error",
-        "branch": parent.tree.session(row.id).started.branch or "",
+        "branch": next(parent.host.log.newest(row.id, ev.SessionStarted)).branch or "",
     }

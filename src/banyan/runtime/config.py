@@ -13,6 +13,7 @@ from banyan.core.lessons import Learn
 from banyan.core.settings import LIMITS, SETTING_NAMES, HostSettings, Settings, apply, flag
 from banyan.core.text import listing
 from banyan.guest.text import NotTextError, decode, unix_lines
+from banyan.runtime.models import names_provider
 from banyan.store.home import Home, user_config_folder
 from banyan.store.trust import is_trusted
 
@@ -63,6 +64,9 @@ def session_settings(
             warnings.append(
                 f"Ignoring {listing(refused)} in {project.path}. Read the file, then run `banyan trust`."
             )
+    # A saved server is a default for its own models. It must not capture a run that names a provider's.
+    if settings.base_url and names_provider(str(options.get("model") or env.get(_variable("model")) or "")):
+        settings = replace(settings, base_url=None)
     settings = layer(settings, _variables(env), cwd, env, _variable)
     return layer(settings, options, cwd, env), warnings
 
@@ -100,12 +104,14 @@ def layer(
     return replace(new, python=python or settings.python, **lists)
 
 
+def repository_top(cwd: Path) -> Path | None:
+    return next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), None)
+
+
 def project_folders(cwd: Path) -> list[Path]:
     """`cwd` and its ancestors up to the top of its git repository, nearest first."""
-    folders = [cwd, *cwd.parents]
-    return folders[
-        : next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0) + 1
-    ]
+    top = repository_top(cwd) or cwd
+    return [folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(top)]
 
 
 def project_of(cwd: Path) -> str:

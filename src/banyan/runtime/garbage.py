@@ -18,8 +18,8 @@ _LARGE_BYTES = 1_000_000_000
 async def children_request(session: Session) -> Any:
     rows = []
     for row in session.host.tables.children(session.id):
-        repl = session.tree.session(row.id).repl
-        size = repl.kernel.memory_bytes() if repl.kernel else 0
+        child = session.tree.sessions.get(row.id)
+        size = child.repl.kernel.memory_bytes() if child and child.repl.kernel else 0
         idle_s = 0 if row.is_open else round(time.time() - row.updated_at)
         rows.append(
             {"name": row.name, "status": family.state(session, row), "size_bytes": size, "idle_s": idle_s}

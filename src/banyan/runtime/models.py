@@ -12,7 +12,6 @@ from banyan.core.usage import Tokens
 from banyan.models import catalog
 from banyan.models.pacing import Model
 from banyan.models.provider import ModelSpec, Provider
-from banyan.models.services import SERVICES
 from banyan.runtime.host import Host
 
 
@@ -20,12 +19,16 @@ def is_embedded(settings: Settings) -> bool:
     return not settings.base_url and (settings.model or "").replace("/", ":").partition(":")[0] == "local"
 
 
+def names_provider(name: str) -> bool:
+    provider, colon, _ = name.partition(":")
+    return provider == "local" or bool(colon and catalog.is_provider(provider))
+
+
 def with_model(settings: Settings, name: str | None) -> Settings:
     """`settings` for another model. Beside a base URL a name is that server's, unless it names a provider."""
     if not name or name == settings.model:
         return settings
-    provider, colon, _ = name.partition(":")
-    if settings.base_url and not (provider == "local" or (colon and provider in SERVICES)):
+    if settings.base_url and not names_provider(name):
         return replace(settings, model=name)
     unset = dict.fromkeys(
         ("base_url", "context_window", "max_output_tokens", "price", "tool_calls", "profile")

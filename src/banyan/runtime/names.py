@@ -2,7 +2,8 @@
 
 import re
 import secrets
-from itertools import count
+from bisect import bisect_left
+from collections.abc import Callable
 
 from banyan.core.errors import UsageError
 from banyan.store.tables import Tables
@@ -26,8 +27,7 @@ def choose(tables: Tables, parent: str | None, wanted: str | None, task: str) ->
     """`wanted` if it is free among the siblings, or for None a free name made from the task."""
     if wanted is None:
         stem = "-".join(re.findall(r"\w+", task[:200].lower())[:4])[:40] or "session"
-        taken = tables.names_like(parent, stem)
-        return next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)
+        return _numbered(stem, lambda name: tables.has_name(parent, name))
     if not wanted.strip() or not wanted.isprintable() or len(wanted) > _MOST_NAME_CHARS:
         raise UsageError(f"A name must be one line of 1 to {_MOST_NAME_CHARS} printable characters.")
     if tables.children(parent, wanted):
@@ -36,3 +36,15 @@ def choose(tables: Tables, parent: str | None, wanted: str | None, task: str) ->
             f"A {'child' if parent else 'session'} named {wanted!r} exists. {advice}, or pick another name."
         )
     return wanted
+
+
+def _numbered(stem: str, is_taken: Callable[[str], bool]) -> str:
+    """`stem`, or it with a number just past a taken one. Thousands of siblings may share a stem."""
+    if not is_taken(stem):
+        return stem
+    free = 2
+    while is_taken(f"{stem}-{free}"):
+        free *= 2
+    return (
+        f"{stem}-{bisect_left(range(free), True, free // 2 + 1, key=lambda n: not is_taken(f'{stem}-{n}'))}"
+    )

@@ -61,6 +61,11 @@ class Repl:
     def is_live(self) -> bool:
         return self.kernel is not None and self.kernel.alive
 
+    @property
+    def is_wanted(self) -> bool:
+        """It has a kernel, or is getting one."""
+        return self.kernel is not None or self._changing.locked()
+
     async def ready(self) -> tuple[Kernel, str]:
         """A live kernel, and what the model must be told if it is a new one with less than the old."""
         async with self._changing:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict
 
 from banyan.core.events import ApprovalAsked, Settled
 from banyan.core.text import one_line
 from banyan.core.usage import Usage
-from banyan.core.views import Result, SessionDetail, SessionView, UsageReport, UsageRow
+from banyan.core.views import Result, SessionDetail, SessionView, TreeView, UsageReport, UsageRow
 from banyan.runtime import goals, settling
 from banyan.runtime.scheduler import Scheduler
 from banyan.runtime.tree import Session
@@ -47,6 +47,14 @@ def sessions(scheduler: Scheduler, rows: Sequence[SessionRow]) -> list[SessionVi
     return [view(row) for row in rows]
 
 
+def trees(scheduler: Scheduler) -> list[TreeView]:
+    tables = scheduler.host.tables
+    return [
+        TreeView(**asdict(root), agents=tables.size(root.id), total_usage=tables.spent(root.id, root.id)[0])
+        for root in sessions(scheduler, tables.everything(children=False))
+    ]
+
+
 def detail(scheduler: Scheduler, session: Session) -> SessionDetail:
     tables, outcome = session.host.tables, result(session)
     own, *children = sessions(scheduler, [session.row, *tables.children(session.id)])
@@ -69,8 +77,7 @@ def detail(scheduler: Scheduler, session: Session) -> SessionDetail:
 def result(session: Session) -> Result:
     """How the session last settled. For one that is paused, what it has so far."""
     row = session.row
-    report = spending(session.host.tables, row)
-    usage = Usage(*astuple(report)[: len(Usage.__struct_fields__)])
+    usage, _, _ = session.host.tables.spent(row.tree, row.id)
     settled = session.host.log.latest(session.id, Settled)
     by = None
     if settled and not row.is_open:

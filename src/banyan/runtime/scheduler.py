@@ -29,9 +29,12 @@ class Scheduler:
     def tree(self, tree_id: str) -> Tree:
         if tree_id not in self.trees:
             self.trees[tree_id] = Tree(self.host, tree_id)
-        tree = self.trees[tree_id]
-        tree.tools.functions = self.callables.get(tree_id, tree.tools.functions)
-        return tree
+            if tree_id in self.callables:
+                self.trees[tree_id].tools.functions = self.callables[tree_id]
+        return self.trees[tree_id]
+
+    def supply(self, tree_id: str, functions: Functions) -> None:
+        self.callables[tree_id] = self.tree(tree_id).tools.functions = functions
 
     def session(self, key: str) -> Session:
         row = self.host.tables.find(key)
@@ -46,11 +49,8 @@ class Scheduler:
             jobs.watch(self.tree(job.tree), job)
             if job.kind == "command":
                 await jobs.stop(self.tree(job.tree), [job.id])
-        for root in host.tables.open_children(None):
-            tree = self.tree(root.id)
-            for row in host.tables.members(root.id):
-                if row.is_open:
-                    self.wake(tree.session(row.id))
+        for row in host.tables.unsettled():
+            self.wake(self.tree(row.tree).session(row.id))
 
     def wake(self, session: Session) -> None:
         session.stirred.set()

@@ -19,6 +19,7 @@ from banyan.runtime import (
     config,
     console,
     curation,
+    disposal,
     doctor,
     intake,
     jobs,
@@ -30,13 +31,14 @@ from banyan.runtime import (
     settling,
     tool_calls,
     transfer,
+    unloading,
     upkeep,
 )
 from banyan.runtime.host import cancel_all
 from banyan.runtime.models import close_providers
 from banyan.runtime.scheduler import Scheduler
 from banyan.runtime.tree import Session, Wish
-from banyan.store import search
+from banyan.store import removal, search
 from banyan.store.home import Home
 from banyan.tools.functions import Functions
 
@@ -71,11 +73,14 @@ class Service:
 
     async def open(self) -> None:
         scheduler = self._scheduler
+        await removal.sweep(self.host.log)
         await scheduler.recover()
+        unloader = unloading.Unloader(scheduler)
+        self.host.kernels.make_room = unloader.make_room
         for work in (
             clock.keep_time(scheduler),
             upkeep.keep_store(scheduler),
-            upkeep.Unloader(scheduler).run(),
+            unloader.run(),
         ):
             self.host.spawn(work)
 
@@ -123,7 +128,7 @@ class Service:
         tree = self._scheduler.session(session).tree
         if missing := set(tree.root.started.callables) - set(callables.names):
             raise UsageError(f"The tree also needs: {', '.join(sorted(missing))}.")
-        self._scheduler.callables[tree.id] = tree.tools.functions = callables
+        self._scheduler.supply(tree.id, callables)
 
     def watch(self, command: c.Watch) -> AsyncIterator[list[ev.Event]]:
         return self.host.feed.watch(self.host.tables.find(command.session), command)
@@ -147,6 +152,10 @@ class Service:
             case c.List():
                 rows = tables.everything(children=command.children)
                 return reports.sessions(scheduler, [row for row in rows if command.cwd in (None, row.cwd)])
+            case c.ListTrees():
+                return reports.trees(scheduler)
+            case c.Prune():
+                return await disposal.prune(scheduler, command)
             case c.Survey():
                 return await overview.survey(scheduler, command)
             case c.Preview():
@@ -199,7 +208,7 @@ class Service:
                     )
                 return None
             case c.Delete():
-                return await self._delete(session)
+                return await disposal.delete(self._scheduler, session)
             case c.Show():
                 return reports.detail(self._scheduler, session)
             case c.Fork():
@@ -224,32 +233,6 @@ class Service:
                 return self._add_schedule(session, command)
             case _:
                 assert_never(command)
-
-    async def _delete(self, session: Session) -> None:
-        tree, home = session.tree, self.host.home
-        if session.parent:
-            raise UsageError(
-                f"{session.row.name} is a child, and its spending is its tree's. Delete the root, {tree.id}."
-            )
-        session.halting += 1
-        try:
-            await settling.halt(session, "interrupted", "The user deleted it.")
-            await asyncio.gather(*(each.repl.discard() for each in tree.sessions.values()))
-            self.host.tables.delete_tree(tree.id)
-        finally:
-            session.halting -= 1
-        self._scheduler.trees.pop(tree.id, None)
-        self._scheduler.callables.pop(tree.id, None)
-        self.host.feed.poke(tree.id)
-        home.environment(tree.id).unlink(missing_ok=True)
-        (home.path / "editors" / f"{tree.id}.json").unlink(missing_ok=True)
-        await tree.aclose()
-        for folder in (
-            home.tree_folder(tree.id),
-            home.checkpoints(tree.id),
-            *home.temporary.glob(f"{tree.id}*"),
-        ):
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     def _add_schedule(self, session: Session, command: c.AddSchedule) -> ScheduleView:
         schedule = schedules.create(

@@ -6,11 +6,11 @@ Features change a session by recording events. The scheduler sees each commit an
 import asyncio
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from banyan.agent.transcript import Transcript
 from banyan.core import events as ev
@@ -68,7 +68,9 @@ class Tree:
         self.tools = Toolset()
         self.models = Models(host)
         self.sessions: dict[str, Session] = {}
-        """Those that have been needed since the tree was loaded."""
+        """Those that have been needed lately, with their ancestors."""
+        self._put_away: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        """Something may still hold one of these, and a session must never exist twice."""
         self.jobs: dict[str, asyncio.Task[None]] = {}
         """The task that waits for each job's end."""
         self.starting: dict[str, asyncio.Task[None]] = {}
@@ -81,18 +83,9 @@ class Tree:
         self.unpaused = asyncio.Event()
         self._gateways: dict[int, Gateway] = {}
 
-        rows = host.tables.members(tree_id)
-        self.size = len(rows)
-        if not (rows and rows[0].is_paused):
+        self.size = host.tables.size(tree_id)
+        if not (self.size and host.tables.session(tree_id).is_paused):
             self.unpaused.set()
-        self._spent: defaultdict[str, Amount] = defaultdict(Amount)
-        for line in host.tables.ledger([row.id for row in rows]):
-            self._spent[line.session] = self._spent[line.session].plus(
-                Amount.of(line.usage, line.steps, line.turns)
-            )
-        for row in reversed(rows):
-            if row.parent:
-                self._spent[row.parent] = self._spent[row.parent].plus(self._spent[row.id])
 
     @property
     def root(self) -> "Session":
@@ -126,8 +119,22 @@ class Tree:
 
     def session(self, session_id: str) -> "Session":
         if session_id not in self.sessions:
-            self.sessions[session_id] = Session(self, session_id, self._spent.pop(session_id, Amount()))
+            session = self.sessions[session_id] = self._put_away.get(session_id) or Session(self, session_id)
+            if session.parent:
+                self.session(session.parent.id)
         return self.sessions[session_id]
+
+    def put_away_unused(self) -> None:
+        """Let go of settled children that have no kernel, so that memory does not grow with the tree."""
+        needed = {
+            above.id
+            for each in self.sessions.values()
+            if each.repl.is_wanted or each.driver or each.halting or each.is_held or each.row.is_open
+            for above in each.lineage()
+        }
+        for key in self.sessions.keys() - needed - {self.id}:
+            self._put_away[key] = self.sessions.pop(key)
+        self.exchanges = {pair: each for pair, each in self.exchanges.items() if pair <= needed}
 
     def record(self, session_id: str, event: E) -> E:
         return self.host.log.append(self.id, session_id, self.environment.redact(event))
@@ -163,7 +170,7 @@ class Tree:
 
 
 class Session:
-    def __init__(self, tree: Tree, session_id: str, spent: Amount) -> None:
+    def __init__(self, tree: Tree, session_id: str) -> None:
         self.tree, self.host, self.id = tree, tree.host, session_id
         log = self.host.log
         self.started = next(log.newest(session_id, ev.SessionStarted))
@@ -171,6 +178,7 @@ class Session:
         self.cwd = Path(self.started.cwd)
         self.settings = next(log.newest(session_id, ev.Configured), self.started).settings
         self.goal = log.latest(session_id, ev.GoalChanged)
+        spent = Amount.of(*self.host.tables.spent(tree.id, session_id))
         self.account: Account = Account(
             session_id, self.parent.account if self.parent else None, self._limit(), spent
         )
@@ -313,7 +321,9 @@ class Session:
                 self.account.limit = self._limit()
                 self._transcript = None if isinstance(event, ev.Rewound) else self._transcript
             case ev.Settled():
-                self._transcript = self.cut_short = self.recalled = self.wish = self.doing = None
+                self._transcript = self.cut_short = self.recalled = self.wish = self.doing = self._access = (
+                    None
+                )
                 self.repl.used_at = time.monotonic()
                 self.settled.set()
                 for request in self.requests:

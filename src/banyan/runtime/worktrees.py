@@ -6,6 +6,7 @@ from pathlib import Path
 from banyan.core.errors import UsageError
 from banyan.core.events import Notice
 from banyan.runtime import jobs
+from banyan.runtime.config import repository_top
 from banyan.runtime.tree import Session
 
 _TIMEOUT_S = 600
@@ -21,8 +22,7 @@ async def add(parent: Session, child_id: str, cwd: Path) -> tuple[Path, str]:
         raise UsageError(
             f"worktree=True needs a git repository that you can write to, with a commit: {end.output.strip()}"
         )
-    top = next((each for each in (cwd, *cwd.parents) if (each / ".git").exists()), cwd)
-    inside = folder / cwd.relative_to(top)
+    inside = folder / cwd.relative_to(repository_top(cwd) or cwd)
     return (inside if inside.is_dir() else folder), branch
 
 

@@ -105,6 +105,12 @@ class Log:
     def last_id(self, tree: str) -> int:
         return int(self.db.execute("SELECT max(id) FROM events WHERE tree = ?", (tree,)).fetchone()[0] or 0)
 
+    def size_bytes(self, tree: str) -> int:
+        """Of the tree's events, without their indexes."""
+        return int(
+            self.db.execute("SELECT total(length(body)) FROM events WHERE tree = ?", (tree,)).fetchone()[0]
+        )
+
     def get(self, tree: str, event_id: int) -> Event | None:
         events = self.after(tree, event_id - 1, 1) if 0 < event_id < END else []
         return events[0] if events and events[0].id == event_id else None

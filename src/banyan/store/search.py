@@ -1,6 +1,6 @@
 """Full-text search over the log. The index trails the log, so that appending never waits for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
@@ -39,16 +39,16 @@ def index_some(log: Log) -> bool:
     ).fetchall()
     if rows:
         with log.transaction():
-            log.db.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", _texts(iter(rows)))
+            log.db.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", _texts(rows))
             log.db.execute("UPDATE indexed SET seq = ?", (rows[-1][0],))
     return bool(rows)
 
 
-def unindex(log: Log, tree: str) -> None:
-    rows = log.db.execute(
-        "SELECT seq, body FROM events WHERE tree = ? AND seq <= (SELECT seq FROM indexed)", (tree,)
-    )
-    log.db.executemany("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", _texts(rows))
+def unindex(log: Log, rows: Iterable[tuple[int, str]]) -> None:
+    """`rows` are the `seq` and `body` of events that are about to be deleted."""
+    (last,) = log.db.execute("SELECT seq FROM indexed").fetchone()
+    indexed = _texts(row for row in rows if row[0] <= last)
+    log.db.executemany("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", indexed)
 
 
 def search(log: Log, query: str, limit: int, session: str | None = None, skip: int = 0) -> list[Hit]:
@@ -86,7 +86,7 @@ def _indexable(word: str) -> bool:
     return len(word) >= 3 and "\0" not in word
 
 
-def _texts(rows: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _texts(rows: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     for seq, body in rows:
         if text := text_of(decode_event(body)):
             yield seq, text.replace("\0", " ")

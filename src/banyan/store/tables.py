@@ -10,11 +10,10 @@ from banyan.core.events import CallStarted, JobKind, MessageQueued, Schedule, St
 from banyan.core.text import listing
 from banyan.core.usage import Purpose, Usage
 from banyan.core.views import ScheduleView
-from banyan.store import schema
-from banyan.store.lessons import Lessons
 from banyan.store.log import Log
-from banyan.store.search import unindex
 
+_SUBTREE = """(WITH RECURSIVE below (id) AS (SELECT ? UNION ALL
+    SELECT sessions.id FROM sessions JOIN below ON parent = below.id) SELECT id FROM below)"""
 _LISTED = "(SELECT value FROM json_each(?))"
 
 
@@ -111,11 +110,7 @@ class Tables:
         return int(self._db.execute(query, (parent,)).fetchone()[0])
 
     def subtree(self, session: str) -> list[SessionRow]:
-        return self._sessions(
-            """id IN (WITH RECURSIVE below (id) AS (SELECT ? UNION ALL
-            SELECT sessions.id FROM sessions JOIN below ON parent = below.id) SELECT id FROM below)""",
-            session,
-        )
+        return self._sessions(f"id IN {_SUBTREE}", session)
 
     def children(self, parent: str | None, name: str | None = None) -> list[SessionRow]:
         """The children that their parent can see, or for None the roots."""
@@ -124,11 +119,17 @@ class Tables:
             return self._sessions(visible, parent)
         return self._sessions(f"{visible} AND name = ?", parent, name)
 
-    def names_like(self, parent: str | None, stem: str) -> set[str]:
-        rows = self._db.execute(
-            "SELECT name FROM sessions WHERE parent IS ?1 AND name >= ?2 AND name < ?2 || '.'", (parent, stem)
+    def has_name(self, parent: str | None, name: str) -> bool:
+        return self._any("sessions WHERE parent IS ? AND name = ?", parent, name)
+
+    def unsettled(self) -> list[SessionRow]:
+        """Parents before their children."""
+        return self._sessions(
+            "rowid IN (SELECT rowid FROM sessions INDEXED BY open_sessions WHERE opened_at IS NOT NULL)"
         )
-        return {name for (name,) in rows}
+
+    def size(self, tree: str) -> int:
+        return int(self._db.execute("SELECT count(*) FROM sessions WHERE tree = ?", (tree,)).fetchone()[0])
 
     def open_children(self, parent: str | None) -> list[SessionRow]:
         return self._sessions("parent IS ? AND opened_at IS NOT NULL", parent)
@@ -171,6 +172,17 @@ class Tables:
             for session, purpose, estimated, calls, steps, turns, *usage in rows
         ]
 
+    def spent(self, tree: str, session: str) -> tuple[Usage, int, int]:
+        """The usage, steps and turns of a session with its descendants."""
+        whose = "tree = ?" if session == tree else f"session IN {_SUBTREE}"
+        *tokens, cost, unpriced, steps, turns = self._db.execute(
+            f"""SELECT total(input), total(cached), total(output), total(cost), total(cost IS NULL),
+            total(steps), total(turns) FROM ledger WHERE {whose}""",
+            (session,),
+        ).fetchone()
+        input_tokens, cached, output = map(int, tokens)
+        return Usage(input_tokens, cached, output, None if unpriced else cost), int(steps), int(turns)
+
     def jobs(self, session: str | None = None) -> list[JobRow]:
         """The jobs that have not been seen to end."""
         rows = self._db.execute(
@@ -203,16 +215,6 @@ class Tables:
 
     def integrity_events(self, tree: str) -> int:
         return self._count(tree, "integrity")
-
-    def delete_tree(self, tree: str) -> None:
-        with self._log.transaction():
-            unindex(self._log, tree)
-            Lessons(self._db).forget_tree(tree)
-            for table in schema.TREE_TABLES:
-                self._db.execute(f"DELETE FROM {table} WHERE tree = ?", (tree,))
-            # SQLite uses the highest row numbers again.
-            self._db.execute("UPDATE indexed SET seq = min(seq, (SELECT coalesce(max(seq), 0) FROM events))")
-        self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def _sessions(self, condition: str, *values: object) -> list[SessionRow]:
         rows = self._db.execute(f"SELECT * FROM sessions WHERE {condition} ORDER BY rowid", values)
