@@ -42,9 +42,7 @@ async def test_spans_nest_as_the_work_did_and_hold_no_content(lab, spans):
     def look(word: str) -> str:
         return word
 
-    code = (
-        "await look('private'); await llm('private'); await (await rlm('child private', name='kid')).result()"
-    )
+    code = "await look('private'); await llm('private'); await (await rlm('child private')).result()"
     script = roles(
         root=[cell(code, "private"), reply("private")], child=reply("private"), llm=reply("private")
     )
@@ -58,7 +56,7 @@ async def test_spans_nest_as_the_work_did_and_hold_no_content(lab, spans):
         "  execute_tool ipython",
         "    execute_tool look",
         "    chat scripted",
-        "    invoke_agent kid",
+        "    invoke_agent",
         "      chat scripted",
         "  execute_tool ipython",
         "  chat scripted",

@@ -85,12 +85,21 @@ def serve_http(descriptor, token):
     from starlette.responses import PlainTextResponse
 
     streamable, old = server.streamable_http_app(), server.sse_app()
+    sessions, forgotten = set(), set()
+
+    @server.tool(structured_output=False)
+    def forget():
+        """Lose the caller's session, as a restart would."""
+        forgotten.update(sessions)
 
     async def app(scope, receive, send):
-        if (
-            scope["type"] == "http"
-            and dict(scope["headers"]).get(b"authorization") != f"Bearer {token}".encode()
-        ):
+        headers = dict(scope.get("headers", ()))
+        if b"x-legacy" in headers and headers.get(b"mcp-method") == b"server/discover":
+            return await PlainTextResponse("what?", 400)(scope, receive, send)
+        sessions.update(filter(None, [headers.get(b"mcp-session-id")]))
+        if headers.get(b"mcp-session-id") in forgotten:
+            return await PlainTextResponse("who?", 404)(scope, receive, send)
+        if scope["type"] == "http" and headers.get(b"authorization") != f"Bearer {token}".encode():
             return await PlainTextResponse("no", 401)(scope, receive, send)
         await (streamable if scope.get("path", "/mcp") == "/mcp" else old)(scope, receive, send)
 

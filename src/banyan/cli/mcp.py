@@ -226,7 +226,7 @@ async def _tools(name: str) -> list[dict[str, Any]]:
     """Start the server as a run here would."""
     here, servers = origin(), mcp_servers.McpServers()
     access = Access.of_root(base.home(), "", Settings(sandbox="off"), here.env, Path(here.cwd))
-    warnings = servers.load(access, None)
+    warnings = servers.load(access, {}, accept=True)
     if name not in servers.entries:
         raise UsageError(" ".join([f"The MCP server {name} is not in use.", *warnings]))
     try:

@@ -18,11 +18,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-async def servers_request(session: Session) -> list[str]:
-    await tool_calls.load(session.tree)
-    return session.tree.tools.mcp.names(session.started.tools)
-
-
 async def describe_request(session: Session, server: str) -> Any:
     await _require(session, server)
     instructions, tools = await _ask(session, server, lambda each: each.describe(afresh=True))
@@ -55,13 +50,18 @@ async def call_request(session: Session, server: str, tool: str, arguments: dict
 async def stop_request(session: Session, server: str | None = None) -> None:
     if server is not None:
         await _require(session, server)
-    await session.tree.tools.mcp.stop([server] if server else await servers_request(session))
+    await session.tree.tools.mcp.stop([server] if server else await _names(session))
+
+
+async def _names(session: Session) -> list[str]:
+    await tool_calls.load(session.tree)
+    return session.tree.tools.mcp.names(session.started.tools)
 
 
 async def _require(session: Session, server: str) -> None:
-    names = await servers_request(session)
-    if why := session.tree.tools.mcp.off.get(server):
-        raise UsageError(f"The MCP server {server} cannot be used: {why}.")
+    names = await _names(session)
+    if server in session.tree.tools.mcp.need_network:
+        raise UsageError(f"The MCP server {server} is off, because this run has no network.")
     if server not in names:
         others = f"It has: {listing(names)}." if names else "The user can add one with `banyan mcp add`."
         raise UsageError(f"This session has no MCP server {server!r}. {others}")

@@ -63,8 +63,8 @@ def allows(only: Collection[str] | None, server: str, tool: str | None = None) -
 class McpServers:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self.off: dict[str, str] = {}
-        """Why each of the other servers cannot be used."""
+        self.need_network: list[str] = []
+        """The servers that `--no-network` has turned off."""
         self.pins: dict[str, str] = {}
         """The digest of each `--mcp-config` file, and of each script that the agent could change."""
         self.token_variables: set[str] = set()
@@ -73,18 +73,20 @@ class McpServers:
         self._running: dict[str, Connection] = {}
         self._ending: set[asyncio.Task[None]] = set()
 
-    def load(self, access: Access, pins: Mapping[str, str] | None) -> list[str]:
+    def load(self, access: Access, pins: Mapping[str, str], *, accept: bool = False) -> list[str]:
         """Read the files, and return the warnings that have not been given before.
 
-        With `pins` of None a person vouches for the files as they are now, and a bad one raises UsageError.
+        With `accept` a person vouches for the files as they are now, and a bad one raises UsageError.
         """
         warnings: list[str] = []
-        new_pins, found = dict(pins or {}), dict[str, Entry]()
-        for read in _sources(access, new_pins, warnings.append, may_pin=pins is None):
+        # What has gone since it was pinned, such as an editor's temporary file, stays pinned and is a warning.
+        new_pins = {path: each for path, each in pins.items() if not (accept and os.path.exists(path))}
+        found: dict[str, Entry] = {}
+        for read in _sources(access, new_pins, warnings.append, may_pin=accept):
             try:
                 found |= read()
             except UsageError as error:
-                if pins is None:
+                if accept:
                     raise
                 warnings.append(str(error))
         found = {name: each for name, each in found.items() if not each.server.disabled}
@@ -97,7 +99,7 @@ class McpServers:
         for name in [name for name in self._running if entries.get(name) != self.entries[name]]:
             self._end(name)
         self.entries, self.pins, self.is_loaded = entries, new_pins, True
-        self.off = dict.fromkeys(cut, "it is off, because this run has no network")
+        self.need_network = cut
         self.token_variables = {name for each in found.values() for name in each.server.token_variables}
         new = [text for text in warnings if text not in self._warned]
         self._warned = set(warnings)
@@ -173,6 +175,9 @@ def _sources(
         return {}
 
     def given(path: str) -> dict[str, Entry]:
+        if path in pins and not os.path.exists(path):
+            warn(f"The MCP servers in {path} are left out, because the file is gone.")
+            return {}
         file = ServersFile.read(Path(path))
         digest = hashlib.sha256(file.content).hexdigest()
         if (pins.setdefault(path, digest) if may_pin else pins.get(path)) != digest:
@@ -188,12 +193,13 @@ def _exposure(entries: Mapping[str, Entry], access: Access, pins: dict[str, str]
     """Warnings of what the agent could read or change. Pins the scripts among that."""
     if not entries or access.grant is None:
         return []
-    exposed, readable = [], {}
+    exposed: list[str] = []
+    readable: set[str] = set()
     for name, entry in entries.items():
         with suppress(UsageError):  # The file is hidden.
             if entry.server.secrets(is_secret):
                 access.reader().require(entry.file)
-                readable[str(entry.file)] = None
+                readable.add(str(entry.file))
         with suppress(UsageError):  # A variable is missing, so the server will not start.
             server = entry.filled_in(access.env)
             scripts = [each for each in server.scripts() if any(map(access.can_write, (each, each.parent)))]
@@ -203,7 +209,7 @@ def _exposure(entries: Mapping[str, Entry], access: Access, pins: dict[str, str]
     warnings = {
         f"The agent can write to the folder of the MCP server {listing(exposed)}, and so perhaps to code that "
         "runs outside the sandbox.": exposed,
-        f"The agent can read the tokens in {listing(readable)}. Name variables there, as ${{NAME}}.": readable,
+        f"The agent can read the tokens in {listing(sorted(readable))}. Name variables there, as ${{NAME}}.": readable,
     }
     return [text for text, applies in warnings.items() if applies]
 

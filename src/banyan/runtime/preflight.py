@@ -113,17 +113,18 @@ class Preflight:
             files = digest(settings.tools)
             await tools.unload_files()
             await tools.load(settings.tools, files, self._cwd, env)
-        known = tools.mcp.brief(None)
+        known = tools.mcp.names(None)
         is_named = reload_mcp or old is None or settings.mcp_config != old.mcp_config
-        for text in tools.mcp.load(self.access, None if is_named else pinned.mcp):
+        for text in tools.mcp.load(self.access, pinned.mcp, accept=is_named):
             self.warn(text)
         if old is None or settings.bare != old.bare:
             for text in await tools.load_plugins(settings, self._cwd, env) or ():
                 self.warn(text)
-        if reload_files or tools.mcp.pins != pinned.mcp:
+        has_others = old is not None and tools.mcp.names(None) != known
+        if reload_files or has_others or tools.mcp.pins != pinned.mcp:
             self.events.append(ev.ToolsPinned(files, tools.mcp.pins))
-        if old and not reload_files and (news := tools.mcp.brief(None)) and news != known:
-            self.events.append(ev.MessageQueued(news[0], "briefing", "note"))
+        if has_others and not reload_files:
+            self.events += [ev.MessageQueued(text, "briefing", "note") for text in tools.mcp.brief(None)]
 
 
 def _check_tracing(env: Mapping[str, str]) -> None:

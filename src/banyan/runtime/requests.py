@@ -144,7 +144,6 @@ _HANDLERS: dict[str, Handler] = {
     "llm": llm.request,
     "mcp.call": mcp_calls.call_request,
     "mcp.describe": mcp_calls.describe_request,
-    "mcp.servers": mcp_calls.servers_request,
     "mcp.stop": mcp_calls.stop_request,
     "refine.run": refining.run_request,
     "refine.status": refining.status_request,

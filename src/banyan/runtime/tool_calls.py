@@ -30,7 +30,10 @@ async def load(tree: Tree) -> None:
     if tools.is_ready(root.settings):
         return
     pinned = next(tree.host.log.newest(tree.id, ev.ToolsPinned), ev.ToolsPinned(""))
-    warnings = [] if tools.mcp.is_loaded else tools.mcp.load(root.access, pinned.mcp)
+    is_first = not tools.mcp.is_loaded
+    warnings = tools.mcp.load(root.access, pinned.mcp) if is_first else []
+    for session in tree.sessions.values():  # A kernel that is already running lacks what is loaded only now.
+        session.repl.is_outdated |= is_first and bool(tools.mcp.entries)
     is_restarted = await tools.load(root.settings.tools, pinned.digest, root.cwd, env)
     of_plugins = await tools.load_plugins(root.settings, root.cwd, env)
 

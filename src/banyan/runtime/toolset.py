@@ -84,7 +84,7 @@ class Toolset:
 
     def for_kernel(self, only: Collection[str] | None) -> dict[str, Any]:
         """What a kernel needs to offer these tools in its REPL."""
-        return {"tools": msgspec.to_builtins(list(self.specs(only).values()))}
+        return {"tools": msgspec.to_builtins(list(self.specs(only).values())), "mcp": self.mcp.names(only)}
 
     def box_of(self, name: str) -> Toolbox:
         return next((box for box in reversed(self._boxes()) if name in box.specs), self.functions)

@@ -1,6 +1,7 @@
 """OpenTelemetry spans in the GenAI conventions, made from committed events and with their times."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,9 +95,14 @@ class _Tree:
         if session.agent is None and row.is_open and not isinstance(event, ev.Settled):
             parent = self.sessions.get(row.parent or "", _Session())
             is_from_cell = isinstance(event, ev.SessionStarted) or parent.cell in parent.open.values()
-            about = {"gen_ai.agent.id": row.id, "gen_ai.agent.name": row.name, **_model(row.model)}
+            name = row.name if self._has_content or not _is_named_after_task(row) else ""
+            about = {
+                "gen_ai.agent.id": row.id,
+                **({"gen_ai.agent.name": name} if name else {}),
+                **_model(row.model),
+            }
             above = (parent.cell if is_from_cell else None) or parent.agent
-            session.agent = self._start("invoke_agent", row.name, event, row, above, about)
+            session.agent = self._start("invoke_agent", name, event, row, above, about)
         match event:
             case ev.MessageQueued(source="person" | "parent") if session.agent:
                 session.agent.set_attributes(self._message("input", "user", event.text))
@@ -194,6 +200,10 @@ def _end(span: Span, at: float | None, about: Mapping[str, Any], error: str | No
         span.set_attribute("error.type", error)
         span.set_status(StatusCode.ERROR)
     span.end(None if at is None else int(at * 1e9))
+
+
+def _is_named_after_task(row: SessionRow) -> bool:
+    return "-".join(re.findall(r"\w+", row.task.lower())).startswith(re.sub(r"-\d+$", "", row.name))
 
 
 def _unless(good: str, outcome: str) -> str | None:

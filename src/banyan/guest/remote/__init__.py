@@ -12,6 +12,7 @@ from . import (
     kernel,
     llm,
     mcp,
+    mcp_modules,
     refine,
     rlm,
     rlm_heartbeat,
@@ -40,4 +41,5 @@ _REPLACEABLE: dict[str, object] = {"mcp": mcp, "websearch": websearch}
 
 def names(setup: Mapping[str, Any]) -> dict[str, object]:
     skills.install(setup.get("skills", ()))
+    mcp_modules.servers[:] = setup.get("mcp", ())
     return HELPERS | _REPLACEABLE | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}

@@ -23,6 +23,8 @@ _TYPES = {
 }
 _TAKEN = ("call_tool", "close", "list_servers", "list_tools", "reload")
 _modules: dict[str, "_Server"] = {}
+servers: list[str] = []
+"""Those that this session may use."""
 
 
 class McpToolError(RuntimeError):
@@ -31,7 +33,7 @@ class McpToolError(RuntimeError):
 
 async def list_servers() -> list[str]:
     """The names of the servers that you can use."""
-    return list(await ask("mcp.servers"))
+    return list(servers)
 
 
 async def list_tools(server: str) -> list[dict[str, Any]]:
@@ -62,10 +64,9 @@ async def close() -> None:
 
 
 def find(name: str) -> ModuleType:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    if name not in _modules and name not in (known := host.request_blocking("mcp.servers")):
-        raise AttributeError(f"There is no MCP server {name!r}. You have: {', '.join(known) or 'none'}.")
+    """This must not ask the host: pickle, for one, looks for names in every module."""
+    if name not in servers:
+        raise AttributeError(f"There is no MCP server {name!r}. You have: {', '.join(servers) or 'none'}.")
     return _module(name)
 
 

@@ -65,7 +65,8 @@ class Connection:
         """The server's instructions, and its tools by name."""
 
         async def every_page(client: Client) -> dict[str, dict[str, Any]]:
-            tools, cursor = {}, None
+            tools: dict[str, dict[str, Any]] = {}
+            cursor = None
             for _ in range(_MOST_PAGES if client.server_capabilities.tools else 0):
                 page = await client.list_tools(cursor=cursor)
                 tools |= {

@@ -1,0 +1,1 @@
+"""An example plug-in. Each module is one entry point of `pyproject.toml`."""
