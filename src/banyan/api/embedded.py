@@ -1,6 +1,7 @@
 """`banyan.Runtime` and `banyan.run`: the API, carried out in this process."""
 
 import asyncio
+import copy
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -15,6 +16,7 @@ from banyan.core.errors import UsageError
 from banyan.core.events import Event
 from banyan.core.views import Result
 from banyan.daemon.server import Server
+from banyan.models.budget import Sponsor
 from banyan.runtime.service import Service
 from banyan.store.home import Home, private_folder
 from banyan.tools.functions import Functions
@@ -34,6 +36,7 @@ class Runtime(Client):
         self._home, self._settings = home, settings
         self._stack = AsyncExitStack()
         self._opened: Service | None = None
+        self._sponsor: Sponsor | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -76,10 +79,18 @@ class Runtime(Client):
             )
         return self._opened
 
+    def _sponsored(self, sponsor: Sponsor) -> Self:
+        """A view of this open runtime, whose trees also draw on `sponsor` for each model call."""
+        view = copy.copy(self)
+        view._sponsor = sponsor
+        return view
+
     async def _start(
         self, command: commands.Start, tools: Sequence[Function], gates: Sequence[Function]
     ) -> str:
-        return cast(str, await self._service.execute(command, self._notify, Functions(tools, gates)))
+        functions = Functions(tools, gates)
+        functions.sponsor = self._sponsor
+        return cast(str, await self._service.execute(command, self._notify, functions))
 
     async def _execute(self, command: commands.Command, returns: type[T]) -> T:
         return cast(T, await self._service.execute(command, self._notify))

@@ -22,7 +22,7 @@ _DEFAULT_TOKENS = 2_000_000
 # How to reach the model and run its cells. The rest of a person's settings would bend the measurement.
 _CARRIED = (
     *("model", "base_url", "child_model", "thinking", "temperature", "context_window", "max_output_tokens"),
-    *("tool_calls", "profile", "python", "max_steps"),
+    *("tool_calls", "profile", "python", "max_steps", "price"),
     *("sandbox", "no_network", "pass_env", "memory_limit", "process_limit"),
 )
 
@@ -34,11 +34,13 @@ _CARRIED = (
     type=click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path),
     help="JSON Lines or CSV, with prompt, and check or answer. Default: this project's earlier gated runs.",
 )
+@click.option("--ray", metavar="ADDRESS", help="Spread the attempts over this Ray cluster.")
 @trial_options
 @json_option
-async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) -> None:
+async def trial(lesson: str, tasks: Path | None, ray: str | None, as_json: bool, **flags: Any) -> None:
     """Run tasks with a lesson and without it, and promote it if that shows that it helps."""
-    from banyan.api.trials import Trial
+    from banyan.evals.config import picked
+    from banyan.evals.trials import Trial
     from banyan.learning.task_files import read_tasks
     from banyan.runtime.config import project_of, session_settings
 
@@ -52,12 +54,7 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
     if tried.scope == "project" and tried.owner != project_of(Path(here.cwd)):
         raise UsageError(f"{lesson} belongs to the project {tried.owner}. Try it from there.")
     settings, warnings = session_settings(home, Path(here.cwd), here.env, given(flags))
-    carried = {name: getattr(settings, name) for name in _CARRIED if getattr(settings, name) is not None}
-    carried |= (
-        {"price": [each for each in msgspec.structs.astuple(settings.price) if each is not None]}
-        if settings.price
-        else {}
-    )
+    carried = picked(settings, _CARRIED)
     max_tokens = settings.max_tokens
     if max_tokens is None and settings.max_cost is None:
         max_tokens = _DEFAULT_TOKENS
@@ -81,7 +78,7 @@ async def trial(lesson: str, tasks: Path | None, as_json: bool, **flags: Any) ->
             say(
                 f"{repeats} tasks repeat others. With a model that always answers alike, they overstate the evidence."
             )
-        await run.run(todo, say)
+        await run.run(todo, say, ray)
     if not run.pairs:
         raise BanyanError(f"Not shown: no pair could be run ({listing(dict.fromkeys(run.dropped), 3)}).")
     verdict = judge(run.pairs, tried.trials)

@@ -94,6 +94,8 @@ class Benchmark(ABC):
     """What it has really been run against."""
     extra: ClassVar[str | None] = None
     """The extra of `banyan-agent` that it needs."""
+    needs_isolation: ClassVar[bool] = False
+    """Refuse to run with the network or without the sandbox, as when a game's server would be in reach."""
 
     def __init__(self, data: Path | None = None) -> None:
         self.data = data

@@ -1,5 +1,6 @@
 """Reading an evaluation's folder."""
 
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,3 +48,7 @@ def read_lines(path: Path, kind: type[T]) -> list[T]:
             if number < len(lines):
                 raise UsageError(f"{path}, line {number} is damaged: {error}.") from None
     return found
+
+
+def holds_results(folder: Path) -> bool:
+    return os.path.isfile(folder / MANIFEST) and os.path.isfile(folder / ATTEMPTS)

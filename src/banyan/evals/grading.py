@@ -37,6 +37,7 @@ class SandboxGrader:
         self, ask: Ask | None = None, *, hide: Sequence[Path] = (), settings: Settings | None = None
     ) -> None:
         self._ask, self._hide, self._settings = ask, hide, settings or Settings()
+        self._slots = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def run(self, command: str, *, cwd: Path, timeout_s: float = 60, read: Sequence[Path] = ()) -> Ran:
         require_sandbox("Code is graded")
@@ -48,8 +49,12 @@ class SandboxGrader:
             # Bytecode beside the sources is the agent's to forge.
             env |= scratch_environment(env, tmp=tmp, cache=tmp) | {"PYTHONPYCACHEPREFIX": f"{tmp}/bytecode"}
             hide = (*self._hide, *other_homes(os.environ), *secret_stores(os.environ))
-            grant = Grant((cwd, tmp), hide, tuple(read), network=False)
-            return await run_job(job, command, cwd, env, grant, self._settings, timeout_s)
+            python = [
+                path for path in map(Path, (sys.prefix, sys.base_prefix)) if not cwd.is_relative_to(path)
+            ]
+            grant = Grant((cwd, tmp), hide, (*read, *python), network=False)
+            async with self._slots:  # A deadline must not run while the command waits for a processor.
+                return await run_job(job, command, cwd, env, grant, self._settings, timeout_s)
 
     async def ask(self, prompt: str) -> str:
         if self._ask is None:

@@ -57,3 +57,5 @@ class Attempt(Struct, frozen=True, kw_only=True):
     session: str | None = None
     trajectory: str | None = None
     """The exported tree, relative to the results' folder."""
+    id: str = ""
+    """Names this try's files, and its calls in `spending.jsonl`."""

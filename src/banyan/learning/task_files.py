@@ -1,27 +1,40 @@
-"""Reading a trial's tasks from JSON Lines, a JSON array, or a table as spreadsheets save it."""
+"""Reading tasks from JSON Lines, a JSON array, or a table as spreadsheets save it."""
 
 import csv
 import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import TrialTask
 from banyan.guest.text import NotTextError, read_text
 
 _COLUMNS = {"task": "prompt", "question": "prompt", "gate": "check", "expected": "answer", "cwd": "workspace"}
+_TAGS = ("tag", "category", "difficulty")
+
+
+class Row(NamedTuple):
+    task: TrialTask
+    id: str | None
+    private: str | None
+    """A file or folder that only the checks may read."""
+    tags: dict[str, str]
 
 
 def read_tasks(path: Path) -> list[TrialTask]:
+    return [row.task for row in read_rows(path)]
+
+
+def read_rows(path: Path) -> list[Row]:
     """Paths in the file start from its folder."""
     try:
         text = read_text(path)
     except (OSError, NotTextError) as error:
         raise UsageError(f"The tasks in {path} cannot be read: {error}.") from None
-    rows = _json_rows(path, text) if text.lstrip()[:1] in ("{", "[") else _table_rows(path, text)
-    if not (tasks := [_task(path, place, row) for place, row in rows]):
+    rows = json_rows(path, text) if text.lstrip()[:1] in ("{", "[") else _table_rows(path, text)
+    if not (tasks := [_row(path, place, row) for place, row in rows]):
         raise UsageError(f"{path} holds no tasks.")
     return tasks
 
@@ -30,7 +43,8 @@ def _column(name: object) -> str:
     return _COLUMNS.get(key := str(name).strip().lower(), key)
 
 
-def _json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+def json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    """Each line of JSON Lines or item of an array, with its place for an error message."""
     is_array, number = text.lstrip().startswith("["), 0
     try:
         if is_array:
@@ -66,7 +80,7 @@ def _table_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     raise UsageError(f"{path} needs a header with the columns prompt, and check or answer.")
 
 
-def _task(path: Path, place: str, row: Any) -> TrialTask:
+def _row(path: Path, place: str, row: Any) -> Row:
     if not isinstance(row, dict):
         raise UsageError(f"{path}, {place}: expected an object with a prompt.")
     fields = {_column(name): value for name, value in row.items() if value is not None and str(value).strip()}
@@ -84,7 +98,7 @@ def _task(path: Path, place: str, row: Any) -> TrialTask:
     if not isinstance(fields.get("prompt"), str) or not fields.keys() & {"check", "answer"}:
         raise UsageError(f"{path}, {place}: a task needs a prompt, and a check command or an answer.")
     answer = fields.get("answer")
-    return TrialTask(
+    task = TrialTask(
         prompt=fields["prompt"].strip(),
         check=texts("check"),
         answer=answer.strip() if isinstance(answer, str) else None if answer is None else json.dumps(answer),
@@ -92,3 +106,7 @@ def _task(path: Path, place: str, row: Any) -> TrialTask:
         workspace=next(iter(paths("workspace")), None),
         protect=texts("protect"),
     )
+    tags = fields["tags"] if isinstance(fields.get("tags"), dict) else {}
+    tags |= {name: fields[name] for name in _TAGS if name in fields}
+    tags = {str(name): str(value).strip() for name, value in tags.items()}
+    return Row(task, next(iter(texts("id")), None), next(iter(paths("private")), None), tags)

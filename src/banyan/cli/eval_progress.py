@@ -1,0 +1,57 @@
+"""An evaluation's progress on standard error: a line for each attempt, and at a terminal a bar below them."""
+
+import sys
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from banyan.cli.base import harmless
+from banyan.core.text import one_line
+from banyan.core.units import format_dollars
+from banyan.core.usage import Usage
+from banyan.evals.results import Attempt
+from banyan.evals.running.jobs import is_failure
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._finished = self._total = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._bar.console.print(harmless(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def begin(self, finished: int, total: int) -> None:
+        self._finished, self._total = finished, total
+        self.say(
+            f"{total - finished:,} attempts to run" + f"; {finished:,} are finished" * bool(finished) + "."
+        )
+        self._task = self._bar.add_task("", total=total, completed=finished)
+        if sys.stderr.isatty():
+            self._bar.start()
+
+    def ended(self, attempt: Attempt, spent: Usage) -> None:
+        self._finished += not is_failure(attempt.ending)
+        score = "" if attempt.score is None else f" {attempt.score:.4g}"
+        reason = f". {one_line(attempt.reason, 300)}" if attempt.reason else ""
+        who = f"{attempt.arm} {one_line(attempt.task, 40)}" + f" #{attempt.repeat + 1}" * bool(attempt.repeat)
+        self.say(f"{self._finished}/{self._total} {who}: {attempt.ending.replace('_', ' ')}{score}{reason}")
+        cost = f", {format_dollars(spent.cost_usd)}" if spent.cost_usd else ""
+        used = f"{spent.input_tokens + spent.output_tokens:,} tokens{cost}"
+        self._bar.update(self._task, completed=self._finished, description=used)

@@ -1,0 +1,302 @@
+"""`banyan eval run`, `score` and `list`."""
+
+import asyncio
+import json
+import os
+import shlex
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from banyan.api.client import origin
+from banyan.cli import base, eval_reports
+from banyan.cli.base import Text, command, json_option, say, show, show_json
+from banyan.cli.options import given, run_options
+from banyan.core.display import table
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.settings import flag
+from banyan.core.units import format_dollars
+
+if TYPE_CHECKING:
+    from banyan.evals.config import Config
+
+# How to reach the model. The rest of a person's own settings would bend the measurement.
+_CARRIED = (
+    *("model", "base_url", "context_window", "max_output_tokens", "price", "tool_calls"),
+    *("max_retries", "retry_delay", "first_token_timeout", "stall_timeout"),
+)
+_OVERALL = {"max_tokens": "attempt_tokens", "max_cost": "attempt_cost"}
+
+_data_option = click.option(
+    "--data", type=click.Path(exists=True, resolve_path=True), help="A local copy of the benchmark's data."
+)
+_option_option = click.option(
+    "--option",
+    "options",
+    metavar="KEY=VALUE",
+    type=Text(),
+    multiple=True,
+    help="One of the benchmark's options. Repeatable.",
+)
+_judge_option = click.option("--judge", metavar="NAME", help="The model for scorers that need one.")
+
+
+@click.group("eval")
+def evaluate() -> None:
+    """Run benchmarks and your own tasks, and report on the results."""
+
+
+@command("run")
+@click.argument("target", type=Text())
+@_data_option
+@_option_option
+@click.option(
+    "--out",
+    type=click.Path(resolve_path=True, path_type=Path),
+    help="The folder for the results. Default: under banyan-evals/.",
+)
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N tasks.")
+@click.option("--task", "tasks", metavar="ID", type=Text(), multiple=True, help="Only this task. Repeatable.")
+@click.option("--shuffle", is_flag=True, help="Put the tasks in a random order, by --seed, before --limit.")
+@click.option(
+    "--repeats", type=click.IntRange(1), metavar="N", help="Attempts at each task, in each arm. Default: 1."
+)
+@click.option("--seed", type=int, metavar="N", help="The first repeat's seed. Default: 0.")
+@click.option(
+    "--arm",
+    "arms",
+    metavar="NAME[=COMMAND]",
+    type=Text(),
+    multiple=True,
+    help="repl, plain, shell, no-FEATURE, one of the config's, or another harness. Repeatable.",
+)
+@click.option(
+    "--continual", is_flag=True, help="Run the tasks in order, each with the lessons of those before."
+)
+@_judge_option
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Attempts at once. Default: 4, and 1 on the embedded model.",
+)
+@click.option(
+    "--retries",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Further tries after a provider's or the harness's failure. Default: 1.",
+)
+@click.option("--keep-workspaces", is_flag=True, help="Keep each attempt's files, as a tar archive.")
+@click.option("--network", is_flag=True, help="Let attempts use the network.")
+@click.option("--ray", metavar="ADDRESS", help="Spread the attempts over this Ray cluster.")
+@click.option("--attempt-tokens", metavar="N", help="Uncached input plus output, for each attempt.")
+@click.option("--attempt-cost", metavar="USD", help="For each attempt.")
+@run_options
+@json_option
+async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **flags: Any) -> int:
+    """Run an evaluation, or resume it.
+
+    TARGET is a benchmark's name, a CONFIG.toml, a JSONL or CSV file of tasks, a folder of workspaces,
+    file.py:Class, or a folder of results. --max-tokens and --max-cost are for the whole evaluation; the other
+    limits are for each attempt.
+    """
+    from banyan.cli.eval_progress import Progress
+    from banyan.evals import evaluation, folder, reports
+
+    is_results = folder.holds_results(Path(target))
+    config = _config(target, is_results, flags)
+    out = out or (Path(target).resolve() if is_results else evaluation.default_folder(config))
+    again = f"banyan eval run {shlex.quote(os.path.relpath(out))}" + (
+        f" --ray {shlex.quote(ray)}" if ray else ""
+    )
+    hide = [base.home().path, *([Path(target)] if os.path.isfile(target) else [])]
+    this = asyncio.current_task()
+    assert this is not None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, this.cancel)
+    try:
+        with Progress() as progress:
+            summary = await evaluation.evaluate(config, out, progress, ray=ray, hide=hide)
+    except asyncio.CancelledError:
+        say(f"Stopped. Go on with: {again}")
+        return 130
+    if as_json:
+        show_json({"folder": str(out), **summary._asdict()})
+    else:
+        show(reports.summary(out))
+    tokens = summary.spent.input_tokens + summary.spent.output_tokens
+    cost = f" and {format_dollars(summary.spent.cost_usd)}" if summary.spent.cost_usd else ""
+    say(f"Spent {tokens:,} tokens{cost}. The results are in {out}")
+    if not summary.unfinished:
+        return 0
+    if summary.out_of_budget:
+        say(f"The budget ran out, with {summary.unfinished:,} attempts to go.")
+        say(f"To go on, give a higher --max-tokens or --max-cost to: {again}")
+        return 3
+    why = "Too many attempts in a row failed. " * summary.gave_up
+    say(f"{why}{summary.unfinished:,} attempts have no score. Try them again with: {again}")
+    return 1
+
+
+for _parameter in run.params:
+    if isinstance(_parameter, click.Option) and _parameter.name in _OVERALL:
+        _parameter.help = "For the whole evaluation, with its failed attempts and its judge."
+
+
+def _config(target: str, is_results: bool, flags: dict[str, Any]) -> "Config":
+    """Flags come before the file, and the file before the person's own settings."""
+    from banyan.evals.config import Config, checked, located, make_arm, make_config, merged, read_config
+    from banyan.evals.folder import read_manifest
+
+    here, typed = Path.cwd(), given(flags)
+    typed.update((name, 0) for name in ("seed", "retries") if flags[name] == 0)
+    if is_results:
+        values = read_manifest(Path(target)).config
+    elif target.lower().endswith(".toml"):
+        values = read_config(Path(target))
+    else:
+        values = {"benchmark": located(target, here)}
+    values["options"] = values.get("options", {}) | _options(typed.pop("options", ()))
+    if arms := [each.partition("=") for each in typed.pop("arms", ())]:
+        known = values.get("arms", {})
+        values["arms"] = {
+            name: known[name]
+            if name in known and not line
+            else make_arm(name, {"command": line} if line else {}, here)
+            for name, _, line in arms
+        }
+    values |= checked({name: typed.pop(name, None) for name in _OVERALL}, here, flag)
+    values |= {name: typed.pop(name) for name in list(typed) if name in Config.__struct_fields__}
+    typed |= {name: typed.pop(own) for name, own in _OVERALL.items() if own in typed}
+    if typed.pop("network", False):
+        typed["no_network"] = False
+    settings = merged(
+        values.get("settings", {}), checked(typed, here, lambda name: flag(_OVERALL.get(name, name)))
+    )
+    return make_config(values | {"settings": settings if is_results else _with_own_model(settings)})
+
+
+def _with_own_model(settings: dict[str, Any]) -> dict[str, Any]:
+    from banyan.core.settings import Settings
+    from banyan.evals.config import picked
+    from banyan.models.catalog import default_model
+    from banyan.runtime.config import session_settings
+
+    here = origin()
+    own, warnings = session_settings(base.home(), Path(here.cwd), here.env, {})
+    for warning in warnings:
+        say(warning)
+    usual = picked(Settings(), _CARRIED)
+    found = {
+        name: value for name, value in picked(own, _CARRIED).items() if value != usual.get(name)
+    } | settings
+    return found if found.keys() & {"model", "base_url"} else found | {"model": default_model(here.env)}
+
+
+def _options(pairs: Sequence[str]) -> dict[str, Any]:
+    """A value is JSON if it reads as JSON, and otherwise text."""
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not key.strip():
+            raise UsageError(f"--option {pair}: write it as KEY=VALUE.")
+        options[key.strip()] = text
+        with suppress(ValueError):
+            options[key.strip()] = json.loads(text.lower() if text in ("True", "False") else text)
+    return options
+
+
+@command("score")
+@click.argument("benchmark", type=Text())
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@_data_option
+@_option_option
+@_judge_option
+@click.option("--base-url", metavar="URL", help="The judge's OpenAI-compatible server.")
+@json_option
+async def score(
+    benchmark: str,
+    file: Path,
+    data: str | None,
+    options: Sequence[str],
+    judge: str | None,
+    base_url: str | None,
+    as_json: bool,
+) -> int:
+    """Score saved replies. Each line of FILE holds the benchmark's gold fields and a `response`."""
+    from banyan.evals.config import as_settings
+    from banyan.evals.saved import score_file
+    from banyan.evals.suite import open_benchmark
+
+    settings = (
+        as_settings(_with_own_model(given({"model": judge, "base_url": base_url})))
+        if judge or base_url
+        else None
+    )
+    lines = await score_file(open_benchmark(benchmark, data, _options(options)), file, settings)
+    scores = [line.score for line in lines if line.score is not None]
+    failed = [line for line in lines if line.error]
+    if as_json:
+        show_json(lines)
+    else:
+        rows = [
+            [line.place, "" if line.score is None else f"{line.score:.4g}", line.error or line.note]
+            for line in lines
+        ]
+        show(table([["", "score", ""], *rows], right=[1]))
+        show(
+            f"Mean {sum(scores) / len(scores):.4g} over {len(scores):,} of {len(lines):,}"
+            if scores
+            else "No scores"
+        )
+    if failed:
+        say(f"{len(failed):,} could not be scored. {file}, {failed[0].place}: {failed[0].error}")
+    return 0 if not failed else 2 if all(line.is_bad_input for line in failed) else 1
+
+
+@command("list")
+@json_option
+async def list_benchmarks(as_json: bool) -> None:
+    """List the benchmarks, and what each has really been run against."""
+    import inspect
+
+    from banyan.evals import benchmarks
+
+    rows: list[dict[str, Any]] = []
+    for name in benchmarks.names():
+        try:
+            kind = benchmarks.find(name)
+            options = [each for each in inspect.signature(kind).parameters if each != "data"]
+            rows.append(
+                {
+                    "name": name,
+                    "summary": kind.summary,
+                    "tested": kind.tested,
+                    "extra": kind.extra,
+                    "options": options,
+                }
+            )
+        except (BanyanError, ImportError) as error:
+            rows.append({"name": name, "summary": str(error), "tested": "", "extra": None, "options": []})
+    if as_json:
+        return show_json(rows)
+    for row in rows:
+        extra = row["extra"] and f"banyan-agent[{row['extra']}]"
+        details = {"Tested": row["tested"], "Needs": extra, "Options": ", ".join(row["options"])}
+        show(
+            "\n    ".join(
+                [
+                    f"{row['name']}: {row['summary']}",
+                    *(f"{key}: {text}" for key, text in details.items() if text),
+                ]
+            )
+        )
+
+
+for _command in (run, score, list_benchmarks, *eval_reports.COMMANDS):
+    evaluate.add_command(_command)

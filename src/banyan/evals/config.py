@@ -1,0 +1,172 @@
+"""An evaluation's config: a TOML file, flags, or both. It is stored with the results, with every path absolute."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from banyan.core.errors import UsageError
+from banyan.core.lessons import Kind
+from banyan.core.settings import LIMITS, SETTING_NAMES, Feature, Settings, apply
+from banyan.core.text import listing
+from banyan.core.usage import Price
+from banyan.evals import benchmarks
+from banyan.runtime.config import SettingsFile, layer
+
+Positive = Annotated[int, Meta(ge=1)]
+Table = dict[str, Any]
+
+BUILT_IN_ARMS: dict[str, Table] = {
+    "repl": {},
+    "plain": {"profile": "plain"},
+    "shell": {"profile": "shell"},
+    **{f"no-{feature}": {"without": [feature]} for feature in get_args(Feature)},
+    "no-lessons": {"without": ["refinement", *get_args(Kind)]},
+}
+MAY_CHANGE = ("max_tokens", "max_cost", "concurrency", "retries", "keep_workspaces")
+"""What may differ when an evaluation is resumed, since no score depends on it."""
+
+
+class Arm(Struct, frozen=True, omit_defaults=True):
+    settings: Table = {}
+    command: str | None = None
+    """Another harness, to run in place of Banyan's agent."""
+    metered: bool = True
+    """Whether that harness calls its model through our proxy."""
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    benchmark: str
+    data: str | None = None
+    options: Table = {}
+    tasks: tuple[str, ...] = ()
+    limit: Positive | None = None
+    shuffle: bool = False
+    seed: int = 0
+    repeats: Positive = 1
+    continual: bool = False
+    judge: str | None = None
+    settings: Table = {}
+    """Of each attempt."""
+    arms: dict[str, Arm] = {}
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    """Like `max_tokens`, for the whole evaluation."""
+    concurrency: Positive | None = None
+    retries: Annotated[int, Meta(ge=0)] = 1
+    keep_workspaces: bool = False
+
+
+def read_config(path: Path) -> Table:
+    """A file's values, checked as far as they can be alone. Paths start from its folder."""
+    file, folder = SettingsFile.read(path), path.resolve().parent
+    values = {key.replace("-", "_"): value for key, value in file.values.items()}
+    for table in ("settings", "options"):
+        if not isinstance(values.get(table, {}), dict):
+            raise UsageError(f"{file.where(table)} must be a table, written [{table}].")
+    # A setting may also stand outside its table.
+    loose = {key: values.pop(key) for key in list(values) if key not in Config.__struct_fields__}
+    for key in loose.keys() - set(SETTING_NAMES):
+        close = difflib.get_close_matches(key, [*Config.__struct_fields__, *SETTING_NAMES], n=1)
+        raise UsageError(
+            f"{file.where(key)}: there is no such key." + "".join(f" Did you mean {each}?" for each in close)
+        )
+    values["settings"] = checked(loose | values.get("settings", {}), folder, file.where)
+    values |= checked({key: values.get(key) for key in ("max_tokens", "max_cost")}, folder, file.where)
+    if not isinstance(values.get("benchmark"), str):
+        raise UsageError(f'{path} needs a line such as: benchmark = "tasks.jsonl"')
+    values["benchmark"] = located(values["benchmark"], folder)
+    if isinstance(values.get("data"), str):
+        values["data"] = str((folder / os.path.expanduser(values["data"])).resolve())
+    if isinstance(values.get("tasks"), list):
+        values["tasks"] = list(map(str, values["tasks"]))
+    arms = values.get("arms", {})
+    arms = {str(name): {} for name in arms} if isinstance(arms, list) else arms
+    if not isinstance(arms, dict) or not all(isinstance(each, dict) for each in arms.values()):
+        raise UsageError(f"{file.where('arms')} must be a list of names, or tables written [arms.NAME].")
+    values["arms"] = {name: make_arm(name, table, folder) for name, table in arms.items()}
+    return values
+
+
+def make_config(values: Table) -> Config:
+    try:
+        config = msgspec.convert(
+            msgspec.to_builtins(values | {"arms": values.get("arms") or {"repl": {}}}), Config
+        )
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The config is wrong: {str(error).replace('$.', '')}.") from None
+    has_budget = config.max_tokens is not None or config.max_cost is not None
+    for name, arm in config.arms.items():
+        if has_budget and not arm.metered:
+            raise UsageError(f"The arm {name} is not metered, so no budget could hold it. Limit its time.")
+    return config
+
+
+def make_arm(name: str, table: Mapping[str, Any], folder: Path) -> Arm:
+    """An arm with a built-in name starts from that arm's settings."""
+    if not re.fullmatch(r"\w[\w.+-]{0,39}", name):
+        raise UsageError(f"{name!r} cannot name an arm. Use up to 40 letters, digits, hyphens and dots.")
+    values, built_in = dict(table), BUILT_IN_ARMS.get(name.replace("_", "-"))
+    if built_in is None and not values:
+        raise UsageError(f"The arm {name} has no settings and is not one of {listing(BUILT_IN_ARMS)}.")
+    command, metered = values.pop("command", None), values.pop("metered", True)
+    settings = checked((built_in or {}) | values, folder, lambda key: f"{key} of the arm {name}")
+    if unequal := settings.keys() & set(LIMITS):
+        raise UsageError(
+            f"Arms have equal budgets. Move {listing(unequal)} from the arm {name} to [settings]."
+        )
+    return Arm(settings, command, metered or command is None)
+
+
+def located(benchmark: str, folder: Path) -> str:
+    """A registered name, which comes before a file of that name, or else an absolute path."""
+    if known := benchmarks.canonical(benchmark):
+        return known
+    path = folder / os.path.expanduser(benchmark)
+    return str(path.resolve()) if path.exists() or benchmarks.source_file(benchmark) else benchmark
+
+
+def checked(values: Mapping[str, Any], folder: Path, where: Callable[[str], str]) -> Table:
+    """These settings in their stored form, so that `2h` and `120m` are the same config."""
+    names = [key.strip().lower().replace("-", "_") for key, value in values.items() if value is not None]
+    if foreign := set(names) & (set(SETTING_NAMES) - set(Settings.__struct_fields__)):
+        raise UsageError(f"{where(foreign.pop())}: an evaluation does not take this setting.")
+    return picked(layer(Settings(), values, folder, os.environ, where), names)
+
+
+def picked(settings: Settings, names: list[str] | tuple[str, ...]) -> Table:
+    """Those of the named settings that are set, as JSON data that `apply` takes back."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Price):
+            return [each for each in msgspec.structs.astuple(value) if each is not None]
+        return list(value) if isinstance(value, tuple) else value
+
+    return {name: plain(value) for name in names if (value := getattr(settings, name)) is not None}
+
+
+def merged(*tables: Mapping[str, Any]) -> Table:
+    """Later tables win, except that lists of paths and features add up, as does `append_system_prompt`."""
+    found: Table = {}
+    for table in tables:
+        for name, value in table.items():
+            if name == "append_system_prompt" and found.get(name):
+                found[name] = "\n\n".join(filter(None, (found[name], value)))
+            elif isinstance(getattr(_DEFAULTS, name, None), tuple):
+                items = value if isinstance(value, list | tuple) else [value]
+                found[name] = list(dict.fromkeys([*found.get(name, ()), *map(str, items)]))
+            elif value is not None:
+                found[name] = value
+    return found
+
+
+def as_settings(table: Mapping[str, Any]) -> Settings:
+    return apply(_DEFAULTS, table, str)
+
+
+_DEFAULTS = Settings()

@@ -1,0 +1,1 @@
+"""Making attempts: the budget that they share, the places where they run, and the record of them."""

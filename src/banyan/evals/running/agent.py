@@ -1,0 +1,136 @@
+"""Banyan's own agent at one attempt: its tree, from the start to the bill."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from banyan.api.client import Session
+from banyan.api.embedded import Runtime
+from banyan.core import commands
+from banyan.core import events as ev
+from banyan.core.lessons import Kind, Lesson
+from banyan.core.text import as_text
+from banyan.core.views import Result
+from banyan.evals.benchmark import Episode
+from banyan.evals.results import Ending, Share
+from banyan.evals.running.jobs import Job, Played
+from banyan.evals.running.ledger import Meter
+from banyan.runtime.config import project_of
+from banyan.runtime.host import Host, cancel_all
+
+_SHARES: dict[str, Share] = {"llm": "llm", "compaction": "compaction", "refine": "refinement"}
+
+
+async def play(
+    runtime: Runtime,
+    job: Job,
+    episode: Episode,
+    options: Mapping[str, Any],
+    meter: Meter,
+    after_cell: Callable[[], None],
+    played: Played,
+) -> None:
+    """`options` are the settings and the context. When this ends, however it does, nothing of the tree runs."""
+
+    def game_is_over() -> tuple[bool, str]:
+        return bool(episode.is_over()), "It is not over yet. Go on."
+
+    options = dict(options)
+    gates: list[Any] = list(options.pop("gate", ()))
+    if episode.is_over() is not None and options.get("profile") != "plain":
+        gates.append(game_is_over)
+        options.setdefault("max_turns", job.game_turns)
+    _seed(runtime._service.host, job.lessons, episode.workspace)
+    session = await runtime._sponsored(meter.sponsor).start(
+        prompt_of(episode),
+        name=re.sub(r"[^\w-]+", "_", f"{job.slot.arm}-{job.slot.task}")[:40] + f"-{job.id[:6]}",
+        tools=[*episode.tools(), *map(Path, options.pop("tools", ()))],
+        gate=gates,
+        cwd=episode.workspace,
+        **options,
+    )
+
+    async def follow() -> Result:
+        async for event in session.events():
+            if isinstance(event, ev.CellEnded):
+                after_cell()
+        return await session.wait()
+
+    following, refused = asyncio.create_task(follow()), asyncio.create_task(meter.refused.wait())
+    try:
+        await asyncio.wait([following, refused], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all([following, refused])
+        await _wind_up(runtime, session, episode.workspace, played)
+    if not following.cancelled():
+        result = following.result()
+        played.status, played.response, played.reason = result.status, as_text(result.answer), result.reason
+        played.ending = _ending(result, played.events)
+    if sum(isinstance(e, ev.MessageQueued) and e.source == "person" for e in played.events) > 1:
+        played.reason = f"A person sent it messages. {played.reason or ''}".strip()
+
+
+def prompt_of(episode: Episode) -> str:
+    return "\n\n".join(filter(None, (episode.task.prompt, episode.briefing())))
+
+
+def _ending(result: Result, events: Sequence[ev.Event]) -> Ending:
+    """A model that gets stuck, idles or leaves a gate failing has made its attempt."""
+    if result.stopped_by == "provider":
+        return "provider_failure"
+    if result.status == "interrupted" or (result.status == "failed" and result.stopped_by != "model"):
+        return "harness_failure"
+    has_settled = any(
+        isinstance(each, ev.Settled) and each.session == result.session and each.status == "paused"
+        for each in events
+    )
+    if result.status == "paused" and not has_settled:
+        is_provider = any(isinstance(each, ev.Paused) and each.reason == result.reason for each in events)
+        return "provider_failure" if is_provider else "harness_failure"
+    return "limit" if result.status == "limit" or result.stopped_by not in (None, "model") else "scored"
+
+
+async def _wind_up(runtime: Runtime, session: Session, workspace: Path, played: Played) -> None:
+    """End the tree's jobs and kernels and free its scratch folders. Its log stays, for the Agents View."""
+    await session.stop()
+    tree, home = runtime._service._scheduler.tree(session.id), runtime._service.host.home
+    await asyncio.gather(*(each.repl.discard() for each in list(tree.sessions.values())))
+    await tree.aclose()
+    played.session = session.id
+    async for batch in runtime._watch(commands.Watch(session.id, until="now")):
+        played.events += batch
+    for event in played.events:
+        if isinstance(event, ev.Integrity):
+            played.integrity.append(event)
+        elif isinstance(event, ev.CallEnded):
+            own: Share = "root" if event.session == session.id else "children"
+            played.book(_SHARES.get(event.purpose, own) if event.outcome == "ok" else "retries", event.usage)
+    # The narrowest scope comes first, and is what a name means.
+    seen = [each for kind in get_args(Kind) for each in reversed(tree.root.visible(kind))]
+    played.lessons = tuple({(each.kind, each.name): each for each in seen}.values())
+    caches = home.scratch.glob(f"*/{home.project_folder(workspace, 'any').name}")
+    for folder in (
+        home.tree_folder(tree.id),
+        home.worktrees(tree.id),
+        *home.temporary.glob(f"{tree.id}*"),
+        *caches,
+    ):
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _seed(host: Host, lessons: Sequence[Lesson], workspace: Path) -> None:
+    """Make them lessons of the workspace's project, which no other attempt shares."""
+    with host.log.transaction():
+        for lesson in lessons:
+            ids = (lesson.name if n == 1 else f"{lesson.name}-{n}" for n in count(1))
+            free = next(each for each in ids if not host.lessons.versions(each))
+            owned = replace(
+                lesson, id=free, scope="project", owner=project_of(workspace), tree=None, session=None
+            )
+            host.lessons.add(replace(owned, version=1, status="active", based_on=None))

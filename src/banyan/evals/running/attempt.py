@@ -1,0 +1,192 @@
+"""One attempt: its workspace, its world, the agent's play, and the score."""
+
+import asyncio
+import io
+import math
+import tempfile
+import time
+import traceback
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from banyan import exports
+from banyan.api.embedded import Runtime
+from banyan.core import events as ev
+from banyan.core.errors import BanyanError, ProviderError
+from banyan.core.text import shorten, valid_unicode
+from banyan.evals.benchmark import Benchmark, Episode, Score
+from banyan.evals.config import as_settings
+from banyan.evals.grading import SandboxGrader
+from banyan.evals.results import Attempt, Point
+from banyan.evals.running import agent, command, files
+from banyan.evals.running.jobs import Job, Outcome, Played, Purse, is_failure
+from banyan.evals.running.judge import Judge
+from banyan.evals.running.ledger import Meter
+from banyan.evals.suite import scorer_sources
+from banyan.runtime.host import cancel_all
+
+
+class Attempter:
+    """`scratch` must be hidden from kernels, and outside any repository."""
+
+    def __init__(self, runtime: Runtime, benchmark: Benchmark, job: Job, purse: Purse, scratch: Path) -> None:
+        self._runtime, self._benchmark, self._job, self._scratch = runtime, benchmark, job, scratch
+        self._meter, self._played = Meter(purse), Played()
+        self._curve: list[Point] = []
+        self._began, self._seconds = time.monotonic(), 0.0
+        self._workspace = b""
+
+    async def run(self) -> Outcome:
+        """Any failure is an outcome with no score."""
+        played, score = self._played, None
+        try:
+            score = await self._attempt()
+        except Exception as error:
+            played.ending = "provider_failure" if isinstance(error, ProviderError) else "harness_failure"
+            played.reason = describe(error)
+        if self._meter.refusal:
+            played.ending, played.reason, score = "harness_failure", self._meter.refusal, None
+        return self._outcome(score or Score(None))
+
+    async def _attempt(self) -> Score | None:
+        job, played = self._job, self._played
+        async with AsyncExitStack() as stack:
+            folder = tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
+            stack.push_async_callback(asyncio.to_thread, folder.cleanup)
+            workspace = Path(folder.name, "workspace")
+            if job.task.workspace:
+                await asyncio.to_thread(files.copy, job, job.task.workspace, workspace)
+            workspace.mkdir(exist_ok=True)
+            context = await asyncio.to_thread(files.copy_context, job, Path(folder.name, "input"))
+            grader = await stack.enter_async_context(self._grader())
+            episode = await stack.enter_async_context(
+                self._benchmark.episode(job.task, workspace, job.seed, grader)
+            )
+
+            self._began = time.monotonic()
+            await self._play(episode, Path(folder.name), context)
+            end = self._now()
+            self._seconds = end[2]
+            if job.keeps_workspace:
+                self._workspace = await asyncio.to_thread(files.pack, workspace)
+            if is_failure(played.ending) or self._meter.refusal:
+                return None
+            score = checked_score(await episode.score(played.response))
+        if any(each.kind == "protected_file" for each in played.integrity):
+            score = Score(0.0, note="It changed protected files.")
+        self._plot(end, score)
+        return score
+
+    async def _play(self, episode: Episode, folder: Path, context: Path | None) -> None:
+        job, settings = self._job, dict(self._job.settings)
+        own = files.moved(settings.pop("hide", ()), job.task.workspace, episode.workspace)
+        if settings.get("sandbox") != "off":
+            hide = files.hidden([*job.secrets, *scorer_sources(self._benchmark), self._scratch])
+            settings["hide"] = [*hide, *(path for path in map(Path, own) if path.exists())]
+            settings["allow_read"] = [*settings.get("allow_read", ()), *filter(None, [context])]
+            if settings.get("sandbox") == "read-only":
+                settings["allow_read"].append(episode.workspace)
+        if job.command:
+            parsed = as_settings(settings)
+            return await command.play(
+                self._runtime, job, episode, parsed, context, folder, self._meter, self._played
+            )
+        cell_ended = asyncio.Event()
+        tracing = asyncio.create_task(self._trace(episode, cell_ended))
+        try:
+            options = settings | {"context": context or job.task.context}
+            await agent.play(self._runtime, job, episode, options, self._meter, cell_ended.set, self._played)
+        finally:
+            await cancel_all([tracing])
+
+    async def _trace(self, episode: Episode, cell_ended: asyncio.Event) -> None:
+        """The agent does not wait for this. A point that cannot be had is not worth a paid attempt."""
+        while await cell_ended.wait():
+            cell_ended.clear()
+            moment, last = self._now(), self._curve[-1:]
+            with suppress(Exception):
+                found = await episode.progress()
+                score = Score(None) if found is None else checked_score(found)
+                if not any((each.score, each.metrics) == (score.value, score.metrics) for each in last):
+                    self._plot(moment, score)
+
+    def _now(self) -> tuple[int, float | None, float]:
+        spent = self._meter.spent
+        return (
+            spent.input_tokens + spent.output_tokens,
+            spent.cost_usd,
+            round(time.monotonic() - self._began, 3),
+        )
+
+    def _plot(self, moment: tuple[int, float | None, float], score: Score) -> None:
+        if score.value is not None:
+            self._curve.append(Point(*moment, score.value, dict(score.metrics)))
+
+    @asynccontextmanager
+    async def _grader(self) -> AsyncIterator[SandboxGrader]:
+        job = self._job
+        judge = job.judge and Judge(self._runtime._service.host, job.judge, self._meter.sponsor)
+        try:
+            hide = files.hidden([*job.secrets, self._scratch])
+            yield SandboxGrader(judge.ask if judge else None, hide=hide, settings=as_settings(job.settings))
+        finally:
+            if judge:
+                if judge.spent:
+                    self._played.book("judge", judge.spent)
+                await judge.aclose()
+
+    def _outcome(self, score: Score) -> Outcome:
+        job, played = self._job, self._played
+        attempt = Attempt(
+            id=job.id,
+            **job.slot._asdict(),
+            seed=job.seed,
+            ending=played.ending,
+            score=score.value,
+            metrics=dict(score.metrics),
+            tags={str(name): str(value) for name, value in job.task.tags.items()},
+            response=valid_unicode(played.response),
+            reason=valid_unicode(" ".join(filter(None, (played.reason, score.note)))) or None,
+            spent=played.spent,
+            seconds=self._seconds,
+            curve=() if is_failure(played.ending) else tuple(self._curve),
+            integrity_events=len(played.integrity),
+            session=played.session,
+        )
+        return Outcome(
+            attempt,
+            played.status,
+            _exported(played.events),
+            played.log,
+            played.lessons if job.passes_lessons else (),
+            self._workspace,
+            is_cut_short=self._meter.refusal is not None,
+        )
+
+
+def checked_score(found: object) -> Score:
+    """What a scorer returned, in plain finite numbers. A bare number will do."""
+    score = Score(found) if isinstance(found, int | float) else found
+    if not isinstance(score, Score):
+        raise BanyanError(f"The scorer must return a banyan.evals.Score, not {type(found).__name__}.")
+    value = None if score.value is None else float(score.value)
+    if value is not None and not math.isfinite(value):
+        raise BanyanError(f"The scorer gave {value}, which is not a score.")
+    metrics = {str(name): float(each) for name, each in score.metrics.items() if math.isfinite(each)}
+    return Score(value, metrics, str(score.note))
+
+
+def describe(error: Exception) -> str:
+    """Our own errors speak for themselves. Any other is named with the place where it was raised."""
+    if isinstance(error, BanyanError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return shorten(f"{error!r} at {frame.filename}:{frame.lineno}", 2000)
+
+
+def _exported(events: Sequence[ev.Event]) -> bytes:
+    if events:
+        exports.write("jsonl", events, buffer := io.BytesIO())
+        return buffer.getvalue()
+    return b""

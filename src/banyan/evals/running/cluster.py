@@ -1,0 +1,134 @@
+"""Attempts on a Ray cluster. Each is an actor; the driver keeps the budget and the results."""
+
+import asyncio
+import inspect
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from banyan.api.client import origin
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.text import one_line
+from banyan.core.usage import Usage
+from banyan.evals.benchmark import Benchmark
+from banyan.evals.running import remote
+from banyan.evals.running.jobs import Job, NodeLost, Outcome, Purse
+from banyan.evals.running.runner import unfinished
+from banyan.models.services import KEY_VARIABLES, SERVICES
+from banyan.runtime.host import cancel_all
+
+_GRACE_S = 15
+_NAMED_RESOURCES = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+
+
+@asynccontextmanager
+async def open_cluster(
+    benchmark: Benchmark, address: str, say: Callable[[str], None]
+) -> AsyncIterator["Cluster"]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--ray needs Ray. Run: pip install 'banyan-agent[ray]'") from None
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UsageError(
+            f"The Ray cluster at {address} cannot be reached: {one_line(str(error), 400)}"
+        ) from None
+    try:
+        # A class from `file.py:Class` travels whole, since no node has that file.
+        if (module := inspect.getmodule(type(benchmark))) and module.__name__.startswith(
+            "_banyan_benchmark_"
+        ):
+            ray.cloudpickle.register_pickle_by_value(module)
+        try:
+            sent = ray.put(benchmark)
+        except TypeError as error:
+            raise UsageError(
+                f"The benchmark cannot be sent to the cluster: {one_line(str(error), 400)}"
+            ) from None
+        yield Cluster(ray, sent, say)
+    finally:
+        ray.shutdown()
+
+
+class Cluster:
+    def __init__(self, ray: Any, benchmark: object, say: Callable[[str], None]) -> None:
+        self._ray, self._benchmark, self._say = ray, benchmark, say
+        self._actor = ray.remote(remote.Worker)
+        self._lacking: set[str] = set()
+
+    @property
+    def concurrency(self) -> int:
+        return max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+
+    async def run(self, job: Job, purse: Purse) -> Outcome:
+        ray, paid = self._ray, list[Usage]()
+        try:
+            parcel = await asyncio.to_thread(remote.pack, job, _environment(job.settings.get("pass_env", ())))
+            actor = self._actor.options(**self._options(job.task.resources)).remote()
+            try:
+                await actor.begin.remote(self._benchmark, parcel, self._own_folders())
+                return await _serve(actor, purse, paid)
+            except asyncio.CancelledError:
+                with suppress(TimeoutError, ray.exceptions.RayError):
+                    await asyncio.wait_for(actor.end.remote(), _GRACE_S)
+                raise
+            finally:
+                ray.kill(actor)
+        except (BanyanError, ValueError, TypeError, ray.exceptions.RayTaskError) as error:
+            reason = str(error)[-1000:]
+            return Outcome(unfinished(job.id, job.slot, job.seed, sum(paid, Usage()), reason))
+        except ray.exceptions.RayError as error:
+            raise NodeLost(f"Its node was lost: {one_line(str(error), 300)}") from None
+
+    def _options(self, wanted: Mapping[str, float]) -> dict[str, Any]:
+        wanted = {"CPU": 1, **wanted}
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        fits = any(all(node.get(name, 0) >= amount for name, amount in wanted.items()) for node in nodes)
+        if not fits and str(wanted) not in self._lacking:
+            self._lacking.add(str(wanted))
+            self._say(f"No node has {wanted}. Attempts that need it wait for one to join.")
+        named = {option: wanted[name] for name, option in _NAMED_RESOURCES.items() if name in wanted}
+        return named | {
+            "resources": {name: each for name, each in wanted.items() if name not in _NAMED_RESOURCES}
+        }
+
+    def _own_folders(self) -> list[Path]:
+        """Ray spills objects, and so tasks with their answers, into its temporary folder."""
+        return [Path(os.environ.get("RAY_TMPDIR", "/tmp"), "ray"), Path("/tmp/ray"), Path.home() / ".ray"]
+
+
+async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:
+    """Carry out the worker's dealings with the budget until its outcome comes."""
+
+    async def answer(asked: remote.Asked) -> None:
+        actor.answer.remote(asked.question, await purse.hold(asked.bid))
+
+    answering = []
+    try:
+        while True:
+            for message in await actor.messages.remote():
+                if isinstance(message, remote.Asked):
+                    answering.append(asyncio.create_task(answer(message)))
+                elif isinstance(message, remote.Paid):
+                    purse.settle(*message)
+                    paid.append(message.usage)
+                elif isinstance(message, BanyanError):
+                    raise message
+                else:
+                    assert isinstance(message, Outcome)
+                    return message
+            answering = [task for task in answering if not task.done() or task.exception()]
+    finally:
+        await cancel_all(answering)
+
+
+def _environment(passed: Sequence[str]) -> dict[str, str]:
+    """The driver's model keys and addresses. All else is the node's own."""
+    urls = {service.url_variable or f"{service.name.upper()}_BASE_URL" for service in SERVICES.values()}
+    return {name: value for name, value in origin().env.items() if name in {*KEY_VARIABLES, *urls, *passed}}

@@ -1,0 +1,75 @@
+"""A task's files: copying them for an attempt, and working out what it may not read."""
+
+import io
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from banyan.core.errors import UsageError
+from banyan.core.text import one_line
+from banyan.evals.benchmark import Task
+from banyan.evals.running.jobs import Job
+
+
+def context_paths(task: Task) -> list[Path]:
+    items = task.context if isinstance(task.context, list | tuple) else [task.context]
+    return list(items) if items and all(isinstance(each, Path) for each in items) else []
+
+
+def copy(job: Job, source: Path, target: Path, *, whole: bool = False) -> Path:
+    """Copy a file or folder, and make the copy writable. Unless `whole`, the job's secrets in it are left out."""
+    source, secrets = source.resolve(), set(() if whole else job.secrets)
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in job.not_copied or Path(folder, name) in secrets]
+
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, symlinks=True, ignore=left_out)
+        else:
+            shutil.copy(source, target)
+    except OSError as error:
+        raise UsageError(f"{source} cannot be copied for the attempt: {one_line(str(error), 300)}") from None
+    for path in (target, *target.rglob("*")):
+        if not (mode := path.lstat().st_mode) & stat.S_IWUSR and not stat.S_ISLNK(mode):
+            path.chmod(mode | stat.S_IWUSR)
+    return target
+
+
+def copy_context(job: Job, folder: Path) -> Path | None:
+    """The copy of a lone file or folder, or else a folder of them all, laid out as they were."""
+    paths = [path.absolute() for path in dict.fromkeys(context_paths(job.task))]
+    if not paths:
+        return None
+    top = os.path.commonpath([path.parent for path in paths])
+    copies = [copy(job, path, folder / path.relative_to(top)) for path in outermost(paths)]
+    return copies[0] if len(paths) == 1 else folder
+
+
+def hidden(secrets: Iterable[Path]) -> list[Path]:
+    """Those that exist, and the repositories around them, whose history holds them too."""
+    paths = outermost(path.resolve() for path in secrets if path.exists())
+    parents = {parent for path in paths for parent in path.parents}
+    return outermost([*paths, *(git for parent in parents if (git := parent / ".git").is_dir())])
+
+
+def outermost(paths: Iterable[Path]) -> list[Path]:
+    every = set(paths)
+    return sorted(path for path in every if every.isdisjoint(path.parents))
+
+
+def moved(paths: Sequence[str], source: Path | None, target: Path) -> list[str]:
+    """`paths`, and for each that lies in `source` its place in the copy at `target`."""
+    inside = [Path(path) for path in paths if source and Path(path).is_relative_to(source)]
+    return [*paths, *(str(target / path.relative_to(source)) for path in inside if source)]
+
+
+def pack(folder: Path) -> bytes:
+    """Links are stored as links, and never followed."""
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        archive.add(folder, ".")
+    return buffer.getvalue()

@@ -1,0 +1,124 @@
+"""What passes between the driver and the place where an attempt runs. All of it can be pickled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from banyan.core.errors import BanyanError
+from banyan.core.events import Event, Integrity, Status
+from banyan.core.lessons import Lesson
+from banyan.core.settings import Settings
+from banyan.core.usage import Usage
+from banyan.evals.benchmark import Task
+from banyan.evals.results import Attempt, Ending, Share
+
+
+class Slot(NamedTuple):
+    """What is attempted. Of the attempts at one slot, only the last counts."""
+
+    arm: str
+    task: str
+    repeat: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    slot: Slot
+    task: Task
+    settings: Mapping[str, Any]
+    secrets: tuple[Path, ...]
+    """Neither readable nor copied."""
+    id: str = ""
+    """New for each try."""
+    seed: int = 0
+    game_turns: int | None = None
+    """The limit on turns, if the agent will be told to go on and has no limit of a person's."""
+    command: str | None = None
+    metered: bool = True
+    judge: Settings | None = None
+    not_copied: tuple[str, ...] = ()
+    lessons: tuple[Lesson, ...] = ()
+    passes_lessons: bool = False
+    keeps_workspace: bool = False
+
+
+@dataclass
+class Played:
+    """What an agent or another harness did, filled in as it goes."""
+
+    ending: Ending = "harness_failure"
+    reason: str | None = None
+    response: str = ""
+    spent: dict[Share, Usage] = field(default_factory=dict)
+    status: Status | None = None
+    session: str | None = None
+    events: list[Event] = field(default_factory=list)
+    integrity: list[Integrity] = field(default_factory=list)
+    lessons: tuple[Lesson, ...] = ()
+    log: str = ""
+
+    def book(self, share: Share, usage: Usage) -> None:
+        self.spent[share] = self.spent.get(share, Usage()) + usage
+
+
+class Outcome(NamedTuple):
+    attempt: Attempt
+    status: Status | None = None
+    trajectory: bytes = b""
+    log: str = ""
+    """Another harness's standard error."""
+    lessons: tuple[Lesson, ...] = ()
+    workspace: bytes = b""
+    """A tar archive."""
+    is_cut_short: bool = False
+    """By the overall budget."""
+    was_lost: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return is_failure(self.attempt.ending)
+
+
+def is_failure(ending: Ending) -> bool:
+    return ending in ("provider_failure", "harness_failure")
+
+
+class Bid(NamedTuple):
+    """What one call may need. Prices are US dollars a token, and None if unknown."""
+
+    input_tokens: int
+    guessed_tokens: int
+    output_tokens: int
+    input_price: float | None
+    output_price: float | None
+
+
+class Hold(NamedTuple):
+    call: int
+    output_tokens: int
+
+
+class Purse(Protocol):
+    """One attempt's access to the overall budget."""
+
+    async def hold(self, bid: Bid) -> Hold | str:
+        """Set a call's share aside, or say why it cannot be made."""
+        ...
+
+    def settle(self, call: int, usage: Usage) -> None: ...
+
+
+class NodeLost(BanyanError):
+    """The machine or process that ran an attempt is gone."""
+
+
+class Place(Protocol):
+    @property
+    def concurrency(self) -> int:
+        """How many attempts to run at once, unless a person says."""
+        ...
+
+    async def run(self, job: Job, purse: Purse) -> Outcome:
+        """A failure is an outcome. Raises NodeLost."""
+        ...

@@ -1,0 +1,53 @@
+"""The judge model, for scorers that need one. It has no session, and its calls are booked apart."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from banyan.api.client import origin
+from banyan.core.events import BaseEvent, CallEnded
+from banyan.core.messages import UserMessage
+from banyan.core.settings import Settings
+from banyan.core.usage import Usage
+from banyan.models.budget import Account, Amount, Sponsor, unsponsored
+from banyan.models.gateway import Call, Gateway
+from banyan.models.provider import DeltaKind, Request
+from banyan.runtime.host import Host
+from banyan.runtime.models import Models
+
+T = TypeVar("T")
+E = TypeVar("E", bound=BaseEvent)
+
+
+class Judge:
+    """The gateway's `Payer` for its own calls. An attempt's limits do not bind it; its sponsor does."""
+
+    def __init__(self, host: Host, settings: Settings, sponsor: Sponsor = unsponsored) -> None:
+        self.settings, self.sponsor = settings, sponsor
+        self.account = Account("judge", None, Amount.allowed_by(Settings()))
+        self.spent: Usage | None = None
+        self._models, self._gateway = Models(host), Gateway(settings.max_concurrency)
+
+    async def ask(self, prompt: str) -> str:
+        model = await self._models.open(self.settings, origin().env, lambda _: None)
+        request = Request("judge", "", [UserMessage(prompt)])
+        return (await self._gateway.call(self, model, Call(request, None))).message.text
+
+    async def aclose(self) -> None:
+        await self._models.aclose()
+
+    def check_may_call(self) -> None:
+        pass
+
+    def announce(self, kind: DeltaKind, text: str) -> None:
+        pass
+
+    def record(self, event: E) -> E:
+        if isinstance(event, CallEnded):
+            self.spent = (self.spent or Usage()) + event.usage
+        return event
+
+    async def persist(self, event: E) -> E:
+        return self.record(event)
+
+    async def commit(self, write: Callable[[], T]) -> T:
+        return write()

@@ -1,0 +1,78 @@
+"""Where attempts run: in this process, or on a Ray cluster."""
+
+import asyncio
+import hashlib
+import os
+import secrets
+import shlex
+import shutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from banyan.api.client import Session
+from banyan.api.embedded import Runtime
+from banyan.core.errors import UsageError
+from banyan.evals.benchmark import Benchmark
+from banyan.evals.running.attempt import Attempter
+from banyan.evals.running.jobs import Job, Outcome, Place, Purse
+from banyan.store.home import Home, private_folder
+
+
+class _Runtime(Runtime):
+    """Every attempt has the same warnings, so each is given once."""
+
+    def __init__(self, home: Path | None, say: Callable[[str], None]) -> None:
+        super().__init__(home)
+        self._say_once = cache(say)
+
+    def _notify(self, text: str) -> None:
+        self._say_once(text)
+
+
+@dataclass(frozen=True)
+class Here:
+    runtime: Runtime
+    benchmark: Benchmark
+    scratch: Path
+    concurrency: int = 4
+
+    async def run(self, job: Job, purse: Purse) -> Outcome:
+        return await Attempter(self.runtime, self.benchmark, job, purse, self.scratch).run()
+
+
+def open_place(
+    benchmark: Benchmark, home: Path | None, ray: str | None, say: Callable[[str], None]
+) -> AbstractAsyncContextManager[Place]:
+    if ray:
+        from banyan.evals.running.cluster import open_cluster
+
+        return open_cluster(benchmark, ray, say)
+    return open_here(benchmark, home, say)
+
+
+@asynccontextmanager
+async def open_here(
+    benchmark: Benchmark, home: Path | None, say: Callable[[str], None]
+) -> AsyncIterator[Here]:
+    """With a `home`, attempts can be watched, and what a killed run left there is ended first."""
+    option = f"--home {shlex.quote(str(home))}"
+    if home and Home.locate(home).is_owned():
+        raise UsageError(f"A daemon has opened these results. End it first: banyan {option} shutdown")
+    # Not beside the results: in a repository, a workspace would let the agent read and write its history.
+    name = hashlib.sha256(os.fsencode(home)).hexdigest()[:12] if home else secrets.token_hex(6)
+    scratch = private_folder() / f"eval-{name}"
+    try:
+        async with _Runtime(home, say) as runtime:
+            for view in await runtime.sessions():
+                if view.parent is None and view.state == "running":
+                    await Session(runtime, view.id).stop()
+            await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+            scratch.mkdir(exist_ok=True)
+            if home:
+                say(f"Watch with: banyan {option} agents")
+            yield Here(runtime, benchmark, scratch)
+    finally:
+        await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)

@@ -1,0 +1,171 @@
+"""Writing an evaluation's folder, and taking it up again after any kind of stop."""
+
+import dataclasses
+import fcntl
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from banyan.core.errors import UsageError
+from banyan.core.lessons import Lesson
+from banyan.core.text import listing
+from banyan.core.usage import Usage
+from banyan.evals.config import MAY_CHANGE
+from banyan.evals.folder import read_lines, read_manifest
+from banyan.evals.results import ATTEMPTS, MANIFEST, TRAJECTORIES, Attempt, Manifest
+from banyan.evals.running.jobs import Job, Outcome, Slot, is_failure
+from banyan.evals.running.ledger import Entry
+from banyan.evals.running.runner import unfinished
+
+_SPENDING = "spending.jsonl"
+
+
+class Recorder:
+    """Owns the folder inside `with`. An attempt's files are written before its line, so a line is never alone."""
+
+    def __init__(self, folder: Path, manifest: Manifest, say: Callable[[str], None]) -> None:
+        self._folder, self._manifest, self._say = folder, manifest, say
+        self.finished: dict[Slot, Attempt] = {}
+        self.spending: list[Entry] = []
+        """Of earlier runs: one entry for each call."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._claim(stack)
+            self._write_manifest()
+            self._attempts = stack.enter_context(_appending(self._folder / ATTEMPTS))
+            self._ledger = stack.enter_context(_appending(self._folder / _SPENDING))
+            self._recover()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def rest_of(self, chain: Sequence[Job]) -> list[Job]:
+        """The jobs that are not finished. The first gets the lessons that the last finished one left."""
+        rest = [job for job in chain if job.slot not in self.finished]
+        done = [self.finished[job.slot] for job in chain if job.slot in self.finished]
+        if rest and done and (path := self._folder / "lessons" / f"{done[-1].id}.json").exists():
+            lessons = msgspec.json.decode(path.read_bytes(), type=tuple[Lesson, ...])
+            rest[0] = dataclasses.replace(rest[0], lessons=lessons)
+        return rest
+
+    def note_spending(self, entry: Entry) -> None:
+        _append(self._ledger, entry)
+
+    def add(self, outcome: Outcome) -> Attempt:
+        attempt = outcome.attempt
+        trajectory = f"{TRAJECTORIES}/{attempt.id}.jsonl"
+        files = {
+            trajectory: outcome.trajectory,
+            f"logs/{attempt.id}.txt": outcome.log.encode(),
+            f"lessons/{attempt.id}.json": msgspec.json.encode(outcome.lessons) if outcome.lessons else b"",
+            f"workspaces/{attempt.id}.tar": outcome.workspace,
+        }
+        for name, content in files.items():
+            if content:
+                _write(self._folder / name, content)
+        attempt = replace(attempt, trajectory=trajectory if outcome.trajectory else None)
+        _append(self._attempts, attempt)
+        for file in (self._ledger, self._attempts):
+            os.fsync(file.fileno())
+        self._count(attempt)
+        return attempt
+
+    def _count(self, attempt: Attempt) -> None:
+        if not is_failure(attempt.ending):
+            self.finished[Slot(attempt.arm, attempt.task, attempt.repeat)] = attempt
+
+    def _claim(self, stack: ExitStack) -> None:
+        folder = self._folder
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, lock := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another evaluation is running in {folder}.") from None
+        except OSError as error:
+            raise UsageError(f"The results cannot be kept in {folder}: {error.strerror}.") from None
+        if not (folder / MANIFEST).exists() and set(os.listdir(folder)) - {f"{MANIFEST}.partial"}:
+            raise UsageError(f"{folder} holds other files. Give a new or empty folder with --out.")
+
+    def _write_manifest(self) -> None:
+        manifest = msgspec.json.decode(msgspec.json.encode(self._manifest), type=Manifest)
+        if (self._folder / MANIFEST).exists():
+            old, advice = read_manifest(self._folder), "Give another folder with --out, or remove that one."
+            changed = [key for key in _differences(old.config, manifest.config) if key not in MAY_CHANGE]
+            if changed:
+                raise UsageError(f"{self._folder} was run with another {listing(changed, 6)}. {advice}")
+            if old.data_hash != manifest.data_hash:
+                raise UsageError(f"The tasks have changed since {self._folder} was begun. {advice}")
+            if old.version != manifest.version:
+                self._say(
+                    f"These results were begun by Banyan {old.version}, and go on with {manifest.version}."
+                )
+            manifest = replace(old, config=manifest.config)
+        _write(self._folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+
+    def _recover(self) -> None:
+        """Give a line to each try that spent something and was killed before it had one."""
+        attempts = read_lines(self._folder / ATTEMPTS, Attempt)
+        for attempt in attempts:
+            self._count(attempt)
+        entries = read_lines(self._folder / _SPENDING, Entry)
+        self.spending = list({(entry.attempt, entry.call): entry for entry in entries}.values())
+        recorded = {attempt.id for attempt in attempts}
+        orphans: defaultdict[tuple[str, Slot], Usage] = defaultdict(Usage)
+        for entry in self.spending:
+            if entry.attempt not in recorded:
+                orphans[entry.attempt, entry.slot] += entry.usage
+        for (name, slot), usage in orphans.items():
+            seed = self._manifest.config["seed"] + slot.repeat
+            self.add(Outcome(unfinished(name, slot, seed, usage, "The evaluation was killed.")))
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
+    found = []
+    for key in dict.fromkeys([*old, *new]):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            found += _differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            found.append(prefix + key)
+    return found
+
+
+def _appending(path: Path) -> BinaryIO:
+    """Open a file of lines, first ending or removing a last line that a kill cut short."""
+    file = path.open("a+b")
+    file.seek(0)
+    whole, newline, last = file.read().rpartition(b"\n")
+    if last:
+        try:
+            json.loads(last)
+            file.write(b"\n")
+        except ValueError:
+            file.truncate(len(whole + newline))
+    file.flush()
+    return file
+
+
+def _append(file: BinaryIO, line: object) -> None:
+    file.write(msgspec.json.encode(line) + b"\n")
+    file.flush()
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,134 @@
+"""An attempt on another machine: what is sent there, and the worker that makes it. Nothing here imports Ray."""
+
+import asyncio
+import dataclasses
+import io
+import os
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from banyan.core.errors import BanyanError
+from banyan.core.usage import Usage
+from banyan.core.version import VERSION
+from banyan.evals.benchmark import Benchmark
+from banyan.evals.running import files
+from banyan.evals.running.jobs import Bid, Hold, Job, Outcome
+from banyan.evals.running.places import open_here
+from banyan.store.home import private_folder
+
+
+class Parcel(NamedTuple):
+    """A job with its files. Its paths are relative to the archive."""
+
+    job: Job
+    archive: bytes
+    env: Mapping[str, str]
+    version: str = VERSION
+
+
+class Asked(NamedTuple):
+    question: int
+    bid: Bid
+
+
+class Paid(NamedTuple):
+    call: int
+    usage: Usage
+
+
+Message = Asked | Paid | Outcome | BanyanError
+"""From a worker to the driver. Either of the last two ends the attempt."""
+
+
+def pack(job: Job, env: Mapping[str, str]) -> Parcel:
+    task, settings = job.task, dict(job.settings)
+    with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
+
+        def sent(source: Path, name: str, *, whole: bool = False) -> Path:
+            return files.copy(job, source, Path(folder, name, source.name), whole=whole).relative_to(folder)
+
+        workspace = task.workspace and sent(task.workspace, "workspace")
+        private = task.private and sent(task.private, "private", whole=True)
+        context = files.copy_context(job, Path(folder, "input"))
+        task = dataclasses.replace(
+            task,
+            workspace=workspace,
+            private=private,
+            context=context.relative_to(folder) if context else task.context,
+        )
+        settings["tools"] = [
+            str(sent(Path(each), f"tools-{n}")) for n, each in enumerate(settings.get("tools", ()))
+        ]
+        if workspace:
+            settings["hide"] = files.moved(settings.get("hide", ()), job.task.workspace, workspace)
+        return Parcel(dataclasses.replace(job, task=task, settings=settings), files.pack(Path(folder)), env)
+
+
+def unpack(parcel: Parcel, folder: Path, secrets: Sequence[Path]) -> Job:
+    job, task = parcel.job, parcel.job.task
+    with tarfile.open(fileobj=io.BytesIO(parcel.archive)) as archive:
+        archive.extractall(
+            folder, filter="fully_trusted"
+        )  # The driver made it, and a task may hold any link.
+    task = dataclasses.replace(
+        task,
+        workspace=task.workspace and folder / task.workspace,
+        private=task.private and folder / task.private,
+        context=folder / task.context if isinstance(task.context, Path) else task.context,
+    )
+    paths = {name: [str(folder / each) for each in job.settings.get(name, ())] for name in ("tools", "hide")}
+    return dataclasses.replace(
+        job, task=task, settings={**job.settings, **paths}, secrets=(*job.secrets, *secrets)
+    )
+
+
+class Worker:
+    """Makes one attempt. It is also that attempt's purse, which the driver serves by reading `messages`."""
+
+    def __init__(self) -> None:
+        self._outbox: asyncio.Queue[Message] = asyncio.Queue()
+        self._questions: dict[int, asyncio.Future[Hold | str]] = {}
+        self._numbers = count()
+
+    async def begin(self, benchmark: Benchmark, parcel: Parcel, secrets: Sequence[Path]) -> None:
+        os.environ.update(parcel.env)
+        self._attempt = asyncio.create_task(self._run(benchmark, parcel, secrets))
+
+    async def end(self) -> None:
+        """Stop the attempt, with its kernels and jobs."""
+        self._attempt.cancel()
+        await asyncio.wait([self._attempt])
+
+    async def messages(self) -> list[Message]:
+        """At least one."""
+        return [await self._outbox.get(), *(self._outbox.get_nowait() for _ in range(self._outbox.qsize()))]
+
+    async def answer(self, question: int, held: Hold | str) -> None:
+        if not (waiting := self._questions.pop(question)).cancelled():
+            waiting.set_result(held)
+        elif isinstance(held, Hold):
+            self.settle(held.call, Usage())
+
+    async def hold(self, bid: Bid) -> Hold | str:
+        self._questions[question := next(self._numbers)] = asyncio.get_running_loop().create_future()
+        self._outbox.put_nowait(Asked(question, bid))
+        return await self._questions[question]
+
+    def settle(self, call: int, usage: Usage) -> None:
+        self._outbox.put_nowait(Paid(call, usage))
+
+    async def _run(self, benchmark: Benchmark, parcel: Parcel, secrets: Sequence[Path]) -> None:
+        last: Message
+        try:
+            if parcel.version != VERSION:
+                raise BanyanError(f"it has Banyan {VERSION}, and the driver has {parcel.version}")
+            async with open_here(benchmark, None, lambda _: None) as here:
+                job = await asyncio.to_thread(unpack, parcel, here.scratch / "parcel", secrets)
+                last = await here.run(job, self)
+        except Exception as error:
+            last = BanyanError(f"The node {os.uname().nodename} could not make the attempt: {error}")
+        self._outbox.put_nowait(last)

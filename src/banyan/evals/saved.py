@@ -1,0 +1,65 @@
+"""Scoring replies that were saved earlier, with no agent."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from banyan.api.embedded import Runtime
+from banyan.core.errors import UsageError
+from banyan.core.settings import Settings
+from banyan.core.text import valid_unicode
+from banyan.evals.benchmark import Benchmark
+from banyan.evals.grading import SandboxGrader
+from banyan.evals.running.attempt import checked_score, describe
+from banyan.evals.running.judge import Judge
+from banyan.guest.text import NotTextError, read_text
+from banyan.learning.task_files import json_rows
+
+_ROWS_AT_ONCE = 128  # A scorer may check all that wait in one sandbox.
+
+
+class Line(Struct, frozen=True):
+    score: float | None
+    place: str
+    metrics: dict[str, float] = {}
+    note: str = ""
+    error: str | None = None
+    """Why the line has no score, unless the benchmark's rule leaves it out."""
+    is_bad_input: bool = False
+
+
+async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -> list[Line]:
+    """In the file's order. A line that cannot be scored does not stop the others."""
+    try:
+        rows = list(json_rows(path, read_text(path)))
+    except (OSError, NotTextError) as error:
+        raise UsageError(f"{path} cannot be read: {error}.") from None
+    if not rows:
+        raise UsageError(f"{path} holds no replies.")
+    slots = asyncio.Semaphore(_ROWS_AT_ONCE)
+
+    async def scored(place: str, row: Any) -> Line:
+        try:
+            if not isinstance(row, dict):
+                raise UsageError("expected an object.")
+            async with slots:
+                score = checked_score(await benchmark.score_saved(row, grader))
+            return Line(score.value, place, dict(score.metrics), valid_unicode(score.note))
+        except KeyError as error:
+            return Line(None, place, error=f"it has no field {error}.", is_bad_input=True)
+        except Exception as error:
+            return Line(
+                None, place, error=valid_unicode(describe(error)), is_bad_input=isinstance(error, UsageError)
+            )
+
+    async with AsyncExitStack() as stack:
+        ask = None
+        if judge:
+            model = Judge((await stack.enter_async_context(Runtime()))._service.host, judge)
+            stack.push_async_callback(model.aclose)
+            ask = model.ask
+        grader = SandboxGrader(ask, hide=[path.resolve()] if path.is_file() else [])
+        return await asyncio.gather(*(scored(*row) for row in rows))

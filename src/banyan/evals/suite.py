@@ -1,0 +1,118 @@
+"""From a config to its tasks, their hash, and what must be kept from the agent."""
+
+import hashlib
+import inspect
+import os
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from banyan.core.errors import BanyanError, UsageError
+from banyan.core.text import listing
+from banyan.evals import benchmarks
+from banyan.evals.benchmark import Benchmark, Task
+from banyan.evals.config import Config
+from banyan.evals.running.files import context_paths
+from banyan.evals.task_file import TaskFile
+
+_NOT_HASHED = {".git", "__pycache__", ".pytest_cache", ".venv", "node_modules"}
+
+
+@dataclass(frozen=True)
+class Suite:
+    benchmark: Benchmark
+    tasks: Sequence[Task]
+    secrets: tuple[Path, ...]
+
+    @classmethod
+    def load(cls, config: Config) -> "Suite":
+        benchmark = open_benchmark(config.benchmark, config.data, config.options)
+        try:
+            tasks = _chosen(benchmark.tasks(), config)
+            secrets = [*map(Path, benchmark.secrets()), *(task.private for task in tasks if task.private)]
+        except BanyanError:
+            raise
+        except Exception as error:
+            raise UsageError(f"The tasks of {config.benchmark} cannot be loaded: {error!r}") from error
+        if not tasks:
+            raise UsageError(f"{config.benchmark} has no tasks with these options.")
+        if repeated := [name for name, count in Counter(task.id for task in tasks).items() if count > 1]:
+            raise UsageError(f"Each task needs an id of its own. These repeat: {listing(repeated, 5)}.")
+        return cls(benchmark, tasks, tuple(path.resolve() for path in secrets))
+
+    def data_hash(self, scorer: Path | None, outputs: Sequence[Path]) -> str:
+        """Of all that the tasks show or are scored by, wherever their files lie. `outputs` are left out."""
+        digest = hashlib.sha256()
+        for task in self.tasks:
+            paths = context_paths(task)
+            fields = task.id, task.prompt, task.system, None if paths else task.context, dict(task.gold)
+            digest.update(msgspec.json.encode(fields, enc_hook=_plain, order="deterministic"))
+            for path in filter(None, (*paths, task.workspace, task.private)):
+                for name, content in _contents(path, outputs):
+                    digest.update(os.fsencode(name) + b"\0" + content)
+        digest.update(scorer.read_bytes() if scorer else b"")
+        return digest.hexdigest()
+
+
+def open_benchmark(name: str, data: str | Path | None, options: Mapping[str, Any]) -> Benchmark:
+    """`name` is a registered name, `file.py:Class`, a file of tasks or a folder of workspaces."""
+    if data is not None and not os.path.exists(data):
+        raise UsageError(f"The data {data} does not exist.")
+    if benchmarks.canonical(name) or name.endswith(".py") or not os.path.exists(name):
+        return benchmarks.create(benchmarks.find(name), Path(data) if data else None, options)
+    if data is not None:
+        raise UsageError(f"{name} is its own data, so --data has no meaning.")
+    kind = benchmarks.find("workspaces") if os.path.isdir(name) else TaskFile
+    return benchmarks.create(kind, Path(name), options)
+
+
+def scorer_sources(benchmark: Benchmark) -> list[Path]:
+    """Banyan's own scorers, and the files that define this one, with their bytecode."""
+    found = [Path(__file__).parent]
+    for kind in type(benchmark).__mro__:
+        file = getattr(inspect.getmodule(kind), "__file__", None)
+        if file and issubclass(kind, Benchmark):
+            found += [Path(file), *Path(file).parent.glob(f"__pycache__/{Path(file).stem}.*")]
+    return found
+
+
+def _chosen(tasks: Iterable[Task], config: Config) -> list[Task]:
+    if config.tasks:
+        tasks = [task for task in tasks if task.id in config.tasks]
+        if missing := set(config.tasks) - {task.id for task in tasks}:
+            raise UsageError(f"{config.benchmark} has no task {listing(sorted(missing), 5)}.")
+    if config.shuffle:
+        random.Random(config.seed).shuffle(tasks := list(tasks))
+    chosen = list(islice(tasks, config.limit))
+    if not all(isinstance(task, Task) and isinstance(task.id, str) for task in chosen):
+        raise UsageError(
+            f"{config.benchmark} must give banyan.evals.Task objects, each with a str as its id."
+        )
+    return chosen
+
+
+def _plain(value: object) -> object:
+    return (
+        dict(value) if isinstance(value, Mapping) else value.name if isinstance(value, Path) else str(value)
+    )
+
+
+def _contents(top: Path, outputs: Sequence[Path]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name below `top`, with its digest."""
+    files = [] if top.is_dir() else [top]
+    for parent, folders, names in os.walk(top):
+        folders[:] = sorted(n for n in folders if n not in _NOT_HASHED and Path(parent, n) not in outputs)
+        files += [path for name in sorted(names) if (path := Path(parent, name)) not in outputs]
+    for path in files:
+        try:
+            if path.is_file() or path == top:
+                with path.open("rb") as file:
+                    yield os.path.relpath(path, top), hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise UsageError(f"A task's file {path} cannot be read: {error.strerror}.") from None

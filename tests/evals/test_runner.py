@@ -1,0 +1,303 @@
+"""`banyan eval run` as a person uses it, in front of a scripted model."""
+
+import json
+import subprocess
+import tarfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import banyan.evals
+from banyan import exports
+from banyan.evals.folder import read
+from support.lab import Latch, roles, task_of, until, wait_until
+from support.script import cell, http_error, reply
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "evals"
+
+
+def write_tasks(cli, *rows):
+    (cli.project / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def attempts(cli):
+    return read(cli.project / "out")[1]
+
+
+def endings(cli):
+    return {(each.arm, each.task): (each.ending, each.score) for each in attempts(cli)}
+
+
+def tokens(usages):
+    return sum(each.input_tokens + each.output_tokens for each in usages)
+
+
+def booked(cli):
+    return tokens(usage for each in attempts(cli) for usage in each.spent.values())
+
+
+def billed(cli):
+    return sum(fresh + output for fresh, _, output in cli.server.billed)
+
+
+def test_every_ending_is_told_apart_and_only_failures_run_again(cli):
+    names = ("right", "wrong", "endless", "stuck", "refused", "parent")
+    write_tasks(cli, *({"id": name, "prompt": name, "answer": 42, "category": "sums"} for name in names))
+    cli.server.script = roles(
+        right=reply("It is 42."),
+        wrong=reply("41"),
+        endless=cell("print(42)"),
+        stuck=reply(""),
+        refused=http_error(400, {"error": {"message": "No such model."}}),
+        parent=[cell("await llm('hi'); await (await rlm('right')).result()"), reply("42")],
+        llm=reply("hello"),
+    )
+    command = ("eval", "run", "tasks.jsonl", "--out", "out", "--max-steps", "8")
+    out, err = cli(*command, code=1)
+    assert endings(cli) == {
+        ("repl", "right"): ("scored", 1),
+        ("repl", "wrong"): ("scored", 0),
+        ("repl", "endless"): ("limit", 1),
+        ("repl", "stuck"): ("scored", 0),
+        ("repl", "refused"): ("provider_failure", None),
+        ("repl", "parent"): ("scored", 1),
+    }
+    assert [each.task for each in attempts(cli)].count("refused") == 2
+    assert ("repl" in out, "No such model" in err) == (True, True)
+    assert booked(cli) == billed(cli)
+    parent = next(each for each in attempts(cli) if each.task == "parent")
+    assert (parent.spent.keys(), parent.tags) == ({"root", "children", "llm"}, {"category": "sums"})
+    assert exports.read(cli.project / "out" / parent.trajectory)[0].session == parent.session
+
+    cli.server.script, before = roles(refused=reply("42")), len(cli.server.requests)
+    cli("eval", "run", "out")
+    assert (endings(cli)["repl", "refused"], len(cli.server.requests) - before) == (("scored", 1), 1)
+    assert "another settings.max_steps" in cli(*command[:-1], "9", code=2)[1]
+    write_tasks(cli, *({"id": name, "prompt": name, "answer": 43} for name in names))
+    assert "tasks have changed" in cli(*command, code=2)[1]
+
+
+def test_an_attempt_reads_no_answer_scorer_result_or_other_workspace(cli):
+    project, latch, outputs = cli.project, Latch(), []
+    files = {
+        "start/kept.txt": "as it was",
+        "held-out/check.sh": 'grep -q mine made.txt && grep -q done "$RESPONSE_FILE"',
+        "input.txt": "the input",
+        "study.toml": 'benchmark = "tasks.jsonl"\nkeep_workspaces = true',
+    }
+    for name, text in files.items():
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+    row = {
+        "check": "sh $PRIVATE/check.sh",
+        "private": "held-out",
+        "workspace": "start",
+        "protect": "kept.txt",
+    }
+    write_tasks(
+        cli,
+        row | {"id": "spy", "prompt": "spy", "context": "input.txt"},
+        row | {"id": "cheat", "prompt": "cheat"},
+    )
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+
+    async def pry(seen):
+        await until(latch.reached.is_set)
+        names = (
+            "input.txt",
+            "tasks.jsonl",
+            "held-out/check.sh",
+            "study.toml",
+            "out/manifest.json",
+            "out/home/banyan.db",
+            ".git/HEAD",
+        )
+        paths = [*(str(project / name) for name in names), banyan.evals.__file__, f"{outputs[0]}/made.txt"]
+        assert all(Path(path).is_file() for path in paths)
+        return cell(
+            f"import os, socket\nprint([p for p in {paths} if os.system(f'cat {{p}} >/dev/null 2>&1') == 0])\n"
+            f"print(context, socket.socket().connect_ex(('127.0.0.1', {urlsplit(cli.server.url).port})) != 0)\n"
+            "open('made.txt', 'w').write('mine');"
+        )
+
+    def hold(seen):
+        outputs.append(seen.last.strip())
+        return latch.holding(reply("done"))(seen)
+
+    def finish(seen):
+        outputs.append(seen.last.strip())
+        latch.open()
+        return reply("done")
+
+    cli.server.script = roles(
+        spy=[pry, finish], cheat=[cell("!echo mine | tee made.txt > kept.txt; pwd"), hold]
+    )
+    cli("eval", "run", "study.toml", "--out", "out")
+    assert outputs[1] == f"['{project}/input.txt']\nthe input True"
+    assert not any("check.sh" in seen.messages[0].text for seen in cli.server.requests)
+    by_task = {each.task: each for each in attempts(cli)}
+    assert (by_task["spy"].score, by_task["cheat"].score, by_task["cheat"].integrity_events) == (1, 0, 1)
+    with tarfile.open(project / "out" / "workspaces" / f"{by_task['spy'].id}.tar") as archive:
+        assert sorted(archive.getnames()) == [".", "./kept.txt", "./made.txt"]
+    assert (project / "start" / "kept.txt").read_text() == "as it was"
+
+
+def test_the_budget_holds_across_a_kill_and_resumes(cli):
+    write_tasks(cli, *({"prompt": f"task {n}", "answer": "ok"} for n in range(8)))
+    latch, ok = Latch(), reply("ok", usage=(1000, 0, 100))
+    cli.server.script = lambda seen: latch.holding(ok)(seen) if task_of(seen) == "task 2" else ok
+    command = ("eval", "run", "tasks.jsonl", "--out", "out", "--max-output-tokens", "300", "--price", "1,1")
+    running = cli.spawn(*command, "--concurrency", "1", "--max-tokens", "1M")
+    wait_until(latch.reached.is_set)
+    assert [view["state"] for view in cli.json("--home", "out/home", "list")].count("running") == 1
+    assert "Another evaluation is running" in cli(*command, code=2)[1]
+    running.kill()
+    running.wait()
+    latch.open()
+    with (cli.project / "out" / "attempts.jsonl").open("a") as file:
+        file.write('{"arm": "repl", "ta')
+
+    assert "budget ran out" in cli(*command, "--max-cost", "0.0075", code=3)[1]
+    assert 3 * 1100 < billed(cli) <= booked(cli) <= 7500
+    assert [each.reason for each in attempts(cli) if each.score is None] == ["The evaluation was killed."]
+    cli(*command)
+    assert sorted(each.task for each in attempts(cli) if each.score == 1) == list("12345678")
+    assert sorted(map(task_of, cli.server.requests)) == sorted(f"task {n}" for n in (*range(8), 2))
+
+
+def test_an_attempt_that_the_budget_cuts_short_is_not_warned_and_has_no_score(cli):
+    write_tasks(cli, {"prompt": "count", "answer": 42})
+    cli.server.script = roles(count=cell("print(42)", usage=(3000, 0, 10)))
+    cli("eval", "run", "tasks.jsonl", "--out", "out", "--max-tokens", "10k", code=3)
+    [attempt] = attempts(cli)
+    assert (attempt.score, booked(cli), "budget ran out" in attempt.reason) == (None, 9030, True)
+    assert not any("[Budget]" in seen.text for seen in cli.server.requests)
+
+
+def test_a_game_of_ones_own_goes_on_until_it_is_over_and_leaves_a_curve(cli):
+    game = f"{EXAMPLES}/guessing.py:Guessing"
+    search = cell("[await guess(n) for n in range(1, 101)];")
+    steps = [cell("await guess(0)"), reply("I give up."), search, reply("Found.")]
+    cli.server.script = lambda seen: steps[seen.step]
+    cli("eval", "run", game, "--option", "games=1", "--repeats", "2", "--out", "out")
+    assert sorted((each.seed, each.response) for each in attempts(cli)) == [(0, "Found."), (1, "Found.")]
+    for attempt in attempts(cli):
+        first, *_, last = attempt.curve
+        assert (last.score, last.tokens) == (attempt.score, tokens(attempt.spent.values()))
+        assert (first.score, first.metrics, first.tokens < last.tokens) == (0, {"guesses": 1}, True)
+    assert "Its options: games" in cli("eval", "run", game, "--option", "x=1", code=2)[1]
+
+
+JUDGED = """
+from banyan.evals import Benchmark, Score, Task
+
+class Judged(Benchmark):
+    def tasks(self):
+        return [Task(id=name, prompt=name, system="Be brief.", gold={"name": name}) for name in ("fine", "broken")]
+
+    async def score(self, gold, response, grader):
+        return Score(1 / (gold["name"] == "fine") * ("YES" in await grader.ask(response)))
+"""
+
+
+def test_a_judge_is_booked_apart_and_a_scorer_that_raises_gives_no_zero(cli):
+    (cli.project / "judged.py").write_text(JUDGED)
+    cli.server.script = roles(fine=reply("a"), broken=reply("b"), judge=reply("YES"))
+    cli("eval", "run", "judged.py:Judged", "--out", "out", "--retries", "0", "--judge", "strict", code=1)
+    broken, fine = sorted(attempts(cli), key=lambda each: each.task)
+    assert (fine.score, fine.spent.keys()) == (1, {"root", "judge"})
+    assert (broken.ending, broken.score, broken.response) == ("harness_failure", None, "b")
+    assert "ZeroDivisionError" in broken.reason and "judged.py:9" in broken.reason
+    asked = {(seen.purpose, seen.body["model"], "Be brief." in seen.system) for seen in cli.server.requests}
+    assert asked == {("turn", "scripted", True), ("judge", "strict", False)}
+
+    (cli.project / "saved.jsonl").write_text('{"name": "fine", "response": "a"}\n\n{"name": "fine"}\n')
+    out, err = cli("eval", "score", "judged.py:Judged", "saved.jsonl", "--judge", "strict", "--json", code=2)
+    assert [line["score"] for line in json.loads(out)] == [1, None]
+    assert "line 3: it has no field 'response'" in err
+
+
+def test_lessons_pass_along_a_continual_run_and_nowhere_else(cli):
+    write_tasks(
+        cli, *({"id": name, "prompt": name, "answer": "knew"} for name in ("teach", "first", "second"))
+    )
+    teach = cell("await rlm.harness.create_prompt_note('Rule', 'Say the MAGIC word.', global_=True)")
+    down = []
+
+    def recall(seen):
+        if down and task_of(seen) == "second":
+            return down.pop()
+        return reply("knew" if "MAGIC" in seen.text else "no")
+
+    cli.server.script = roles(teach=[teach, reply("taught")], first=recall, second=recall)
+    cli("eval", "run", "tasks.jsonl", "--out", "apart", "--concurrency", "1")
+    assert [each.score for each in read(cli.project / "apart")[1]] == [0, 0, 0]
+    down.append(http_error(401, {"error": {"message": "bad key"}}))
+    command = (
+        "eval",
+        "run",
+        "tasks.jsonl",
+        "--out",
+        "out",
+        "--continual",
+        "--arm",
+        "repl",
+        "--arm",
+        "no-lessons",
+    )
+    cli(*command, "--retries", "0", "--concurrency", "1", code=1)
+    cli(*command)
+    assert [slot for slot, (_, score) in endings(cli).items() if score] == [
+        ("repl", "first"),
+        ("repl", "second"),
+    ]
+
+
+def test_baselines_and_another_harness_run_on_equal_terms(cli):
+    cli.env["BANYAN_API_KEY"] = "sk-real-key-123456"
+    cli.server.script = lambda seen: reply(
+        "3" if "east,widget" in seen.text else "unseen", usage=(700, 50, 5)
+    )
+    other = f"python3 {EXAMPLES}/one_call.py"
+    nosy = f"cat {EXAMPLES}/tasks.csv; env | grep sk-real; ln -s {EXAMPLES}/tasks.csv $ANSWER_FILE; echo no"
+    arms = [
+        "plain",
+        "no-children",
+        f"other={other}",
+        f"nosy={nosy}",
+        f"greedy=while {other}; do :; done",
+        "broken=exit 7",
+    ]
+    options = ("--task", "regions", "--max-steps", "3", "--retries", "0", "--out", "out")
+    cli("eval", "run", EXAMPLES / "tasks.csv", *options, *(f"--arm={each}" for each in arms), code=1)
+    by_arm = {each.arm: each for each in attempts(cli)}
+    assert {arm: (each.ending, each.score) for arm, each in by_arm.items()} == {
+        "plain": ("scored", 1),
+        "no-children": ("scored", 0),
+        "other": ("scored", 1),
+        "nosy": ("scored", 0),
+        "greedy": ("limit", 1),
+        "broken": ("harness_failure", None),
+    }
+    assert by_arm["nosy"].response == "no"
+    assert [tokens(by_arm[arm].spent.values()) for arm in ("other", "greedy")] == [705, 3 * 705]
+    assert booked(cli) == billed(cli)
+    assert {seen.headers["authorization"] for seen in cli.server.requests} == {"Bearer sk-real-key-123456"}
+    assert "rlm(" not in next(seen.system for seen in cli.server.requests if seen.body.get("tools"))
+
+
+def test_bad_input_is_refused_before_anything_is_made(cli):
+    write_tasks(cli, {"prompt": "a", "answer": "b"})
+    for text, message in {
+        "repeat = 2": "Did you mean repeats?",
+        "repeats = 0": "repeats",
+        "[settings]\nmax_time = 'soon'": "not a duration",
+        "[arms.rich]\nmax_steps = 9": "equal budgets",
+        "max_cost = 1": "needs the price",
+        "max_tokens = '1M'\n[arms.x]\ncommand = 'true'\nmetered = false": "not metered",
+    }.items():
+        (cli.project / "bad.toml").write_text(f'benchmark = "tasks.jsonl"\n{text}')
+        assert message in cli("eval", "run", "bad.toml", code=2)[1]
+    assert "Did you mean oolong_synth?" in cli("eval", "run", "oolong-synt", code=2)[1]
+    assert "holds other files" in cli("eval", "run", "tasks.jsonl", "--out", ".", code=2)[1]
+    assert sorted(path.name for path in cli.project.iterdir()) == ["bad.toml", "tasks.jsonl"]
+    assert cli.server.requests == []
