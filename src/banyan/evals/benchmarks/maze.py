@@ -1,23 +1,23 @@
 """MazeBench: a world of 256 puzzle rooms, played on the Node.js engine of the `mazebench` package."""
 
 import asyncio
-import importlib.util
-import json
 import re
-import shutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from banyan.core.errors import BanyanError, UsageError
+from banyan.core.errors import UsageError
+from banyan.core.units import parse_count
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
+from banyan.evals.benchmarks import needs
+from banyan.evals.benchmarks.game_process import GameProcess, Reply, started
+from banyan.evals.benchmarks.sources import choice
 
 _VIEWS = ("top", "top-diagonal", "diagonal", "side-diagonal", "side")
 _DIRECTIONS = ("up", "down", "left", "right")
 _GEMS_TO_WIN = 100
 _TILE_CHARS = 4
-_REPLY_TIMEOUT_S = 120
 
 _PROMPT = """\
 Play a maze game. Walk out of gaps in the outer wall to find new rooms, push blocks, and collect gems.
@@ -41,13 +41,10 @@ class MazeBench(Benchmark):
         if data:
             raise UsageError("MazeBench takes no data: its world comes with the mazebench package.")
         super().__init__()
-        names = rooms.replace(",", " ").split() if isinstance(rooms, str) else rooms
-        self._rooms = list(dict.fromkeys(map(_room, names)))
-        self._actions, self._view = actions, view
-        if not self._rooms or actions < 1:
+        self._rooms = list(dict.fromkeys(map(_room, needs.words(rooms))))
+        self._actions, self._view = parse_count(actions), choice("view", view, _VIEWS)
+        if not self._rooms or not self._actions:
             raise UsageError("MazeBench needs at least one room and one action.")
-        if view not in _VIEWS:
-            raise UsageError(f"The view {view!r} is not one of {', '.join(_VIEWS)}.")
 
     def tasks(self) -> Iterable[Task]:
         _engine_command()
@@ -75,46 +72,34 @@ class MazeBench(Benchmark):
             raise UsageError(f"`commands` must list objects whose `command` is one of {', '.join(allowed)}.")
         async with _started(_room(row.get("room", self._rooms[0])), self._view) as engine:
             for command in commands:
-                await engine.send(command)
+                with suppress(UsageError):
+                    await engine.send(command)
             return engine.score()
 
 
 class _Engine:
     """One game. `state` is the engine's latest reply that was not a refusal."""
 
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self._process = process
-        self._turn = asyncio.Lock()
+    def __init__(self, process: GameProcess) -> None:
+        self.process = process
+        self.state: Reply = {}
         self._states: set[str] = set()
         self._refused = 0
-        self.state: dict[str, Any] = {}
-        self.failure: BanyanError | None = None
+        process.on_reply = self._note
 
-    async def send(self, command: Mapping[str, Any]) -> str | None:
-        """Why the engine refused, or None. A caller's cancellation never parts a command from its reply."""
-        return await asyncio.shield(self._exchange(command))
+    def _note(self, request: Mapping[str, Any], reply: Reply) -> None:
+        self.state = reply
+        self._states.add(reply["board_state_hash"])
 
-    async def _exchange(self, command: Mapping[str, Any]) -> str | None:
-        assert self._process.stdin and self._process.stdout
-        async with self._turn:
-            if self.failure:
-                raise self.failure
-            try:
-                self._process.stdin.write(json.dumps(command).encode() + b"\n")
-                reply = json.loads(await asyncio.wait_for(self._process.stdout.readline(), _REPLY_TIMEOUT_S))
-            except (OSError, ValueError):
-                self.failure = BanyanError("MazeBench's engine stopped answering.")
-                raise self.failure from None
-            if not reply["ok"]:
-                self._refused += 1
-                return str(reply["error"])
-            self.state = reply
-            self._states.add(reply["board_state_hash"])
-            return None
+    async def send(self, command: Mapping[str, Any]) -> None:
+        try:
+            await self.process.send(command)
+        except UsageError:
+            self._refused += 1
+            raise
 
     def score(self) -> Score:
-        if self.failure:
-            raise self.failure
+        self.process.check()
         state = self.state
         gems, rooms, pushes = state["gem_count"], len(state["visited_levels"]), state["novel_push_count"]
         metrics = {
@@ -144,8 +129,7 @@ class _Maze(Episode):
 
     async def move(self, *directions: str | list[str]) -> str:
         """Take a step for each of "up", "down", "left" or "right", as the camera sees them."""
-        words = " ".join(each if isinstance(each, str) else " ".join(each) for each in directions)
-        steps = [_direction(word) for word in words.replace(",", " ").split()]
+        steps = [_direction(word) for each in directions for word in needs.words(each)]
         return await self._act(*({"command": "move", "direction": step} for step in steps))
 
     async def look(self) -> str:
@@ -174,10 +158,10 @@ class _Maze(Episode):
     async def _act(self, *commands: Mapping[str, str]) -> str:
         async with self._turn:
             for command in commands:
-                if self.is_over():
+                needs_life = command["command"] in ("move", "rotate_camera")
+                if self.is_over() or (needs_life and self._engine.state["player_dead"]):
                     break
-                if refusal := await self._engine.send(command):
-                    return self.briefing() if self._engine.state["player_dead"] else refusal
+                await self._engine.send(command)
             return self.briefing()
 
     @property
@@ -201,7 +185,7 @@ class _Maze(Episode):
 
     def is_over(self) -> bool:
         won = self._engine.state["gem_count"] >= _GEMS_TO_WIN
-        return won or self._actions_left <= 0 or self._engine.failure is not None
+        return won or self._actions_left <= 0 or self._engine.process.has_failed
 
     async def progress(self) -> Score:
         return self._engine.score()
@@ -212,38 +196,19 @@ class _Maze(Episode):
 
 @asynccontextmanager
 async def _started(room: str, view: str) -> AsyncIterator[_Engine]:
-    process = await asyncio.create_subprocess_exec(
-        *_engine_command(),
-        *("--level", room, "--view", view),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        limit=2**24,
-        start_new_session=True,  # Ctrl-C is the runner's to handle.
-    )
-    try:
+    async with started([*_engine_command(), "--level", room, "--view", view]) as process:
         engine = _Engine(process)
-        if refusal := await engine.send({"command": "observe"}):
-            raise BanyanError(f"MazeBench's engine did not start: {refusal}")
+        await engine.send({"command": "observe"})
         yield engine
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
 
 
 def _package() -> Path:
-    spec = importlib.util.find_spec("mazebench_cli")
-    if not spec or not spec.origin:
-        raise UsageError("MazeBench needs its engine. Run: pip install 'banyan-agent[maze]'")
-    return Path(spec.origin).parent
+    return needs.package_folder("mazebench_cli", "Run: pip install 'banyan-agent[maze]'")
 
 
 def _engine_command() -> tuple[str, str]:
     bridge = _package() / "_runtime" / "scripts" / "maze-bridge.js"
-    if not (node := shutil.which("node")):
-        raise UsageError("MazeBench's engine needs Node.js, and `node` is not on the PATH.")
-    return node, str(bridge)
+    return needs.program("node", "MazeBench's engine needs Node.js"), str(bridge)
 
 
 def _room(name: str) -> str:
@@ -253,6 +218,4 @@ def _room(name: str) -> str:
 
 
 def _direction(word: str) -> str:
-    if word.lower() not in _DIRECTIONS:
-        raise UsageError(f"{word!r} is not one of {', '.join(_DIRECTIONS)}.")
-    return word.lower()
+    return choice("direction", word, _DIRECTIONS)

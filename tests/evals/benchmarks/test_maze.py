@@ -1,0 +1,71 @@
+import asyncio
+import importlib.util
+import shutil
+
+import pytest
+
+from banyan.core.errors import BanyanError, UsageError
+from banyan.evals.benchmarks.maze import MazeBench
+from support.worlds import cases, playing
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("node") and importlib.util.find_spec("mazebench_cli")), reason="needs the engine"
+)
+
+
+async def test_replays_match_the_official_engine():
+    for case in cases("mazebench"):
+        score, expected = await MazeBench().score_saved(case, None), case["expected"]
+        assert score.value == pytest.approx(expected["reward"], abs=1e-9)
+        assert score.metrics == {
+            "gems": expected["gem_count"],
+            "rooms": len(expected["visited_levels"]),
+            "states": expected["unique_states"],
+            "novel_pushes": expected["novel_push_count"],
+            "pushes": expected["push_count"],
+            "actions": expected["action_count"],
+            "refused": expected["refused"],
+        }
+        life = "dead" if expected["player_dead"] else "alive"
+        assert (
+            score.note == f"{life} in {expected['current_room'][-3:]}, state {expected['board_state_hash']}"
+        )
+
+
+async def test_dying_undoing_and_running_out_of_actions(tmp_path):
+    async with playing(MazeBench(actions=12), tmp_path) as maze:
+        assert maze.briefing().splitlines()[12] == "WAAAPAAAAAAAAAAW"
+        with pytest.raises(UsageError, match="north"):
+            await maze.move("up", "north")
+        with pytest.raises(UsageError, match="unvisited"):
+            await maze.go_to("AxA")
+        fallen = await maze.move(["right"] * 7, "up, up up")
+        assert "4 actions left" in fallen and "You died" in fallen
+        assert (await maze.undo()).splitlines()[12] == "WAAAAAAAAAAPAAAW"
+        assert "tilted" in await maze.rotate_camera("down")
+        assert "pppp" in await maze.look() and not maze.is_over()
+        assert "The game is over" in await maze.move("left " * 9)
+        assert maze.is_over() and (await maze.progress()).metrics["actions"] == 12
+
+
+async def test_a_cancelled_move_counts_and_a_dead_engine_is_no_score(tmp_path):
+    async with playing(MazeBench(), tmp_path) as maze:
+        moving = asyncio.create_task(maze.move("up"))
+        await asyncio.sleep(0)
+        moving.cancel()
+        assert (await maze.move("right")).splitlines()[11].startswith("WAAAAP")
+        maze._engine.process._process.kill()
+        with pytest.raises(BanyanError, match="stopped"):
+            await maze.move("up")
+        assert maze.is_over()
+        with pytest.raises(BanyanError, match="stopped"):
+            await maze.score("")
+
+
+def test_bad_options_and_a_missing_node(monkeypatch):
+    assert [task.id for task in MazeBench(rooms="hxi, level_FxF").tasks()] == ["HxI", "FxF"]
+    with pytest.raises(UsageError, match="AxA to PxP"):
+        MazeBench(rooms=["ZxZ"])
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UsageError, match="`node`"):
+        MazeBench().tasks()
