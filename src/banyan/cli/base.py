@@ -1,6 +1,7 @@
 """What the commands share: the home, the daemon, and printing."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -14,7 +15,7 @@ from banyan.core.display import harmless as harmless
 from banyan.core.display import table as table
 from banyan.core.text import valid_unicode
 from banyan.daemon.client import Daemon
-from banyan.store.home import Home
+from banyan.store.home import KEYS_HOME_VARIABLE, Home
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Text(click.ParamType):  # type: ignore[type-arg]
 def _remember_home(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
     if value:
         ctx.meta["home"] = value
+        os.environ[KEYS_HOME_VARIABLE] = str(Home.locate(value).path)  # For the keys stored there.
 
 
 home_option = click.option(

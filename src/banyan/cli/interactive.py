@@ -81,5 +81,5 @@ async def _interact(opening: "Opening") -> None:
     from banyan.tui.link import Link
     from banyan.tui.terminal import interact
 
-    if farewell := await interact(Link(base.home(), origin(home=base.home().path)), opening):
+    if farewell := await interact(Link(base.home(), origin()), opening):
         say(farewell)

@@ -46,6 +46,27 @@ class _Row(NamedTuple):
     is_open: bool
 
 
+def _spent(usage: Usage) -> tuple[str, str]:
+    return look.count(look.tokens(usage)), look.dollars(usage.cost_usd or None)
+
+
+def _columns(
+    width: int, name: Text, state: Text, activity: Text, own: tuple[str, str], total: tuple[str, str]
+) -> Text:
+    """A parent's own spending is left to the preview's caption where the list is narrow."""
+    figures = Text.assemble(
+        (f"{own[0]:>7}{own[1]:>9}" * (width >= 110), MUTED), f"{total[0]:>7}{total[1]:>9}"
+    )
+    name_width = min(max(width // 4 + 2, 16), 32)
+    room = max(width - name_width - 13 - figures.cell_len, 1)
+    return Text.assemble(column(name, name_width), " ", column(state, 12), column(activity, room), figures)
+
+
+def _heading(width: int) -> list[Strip]:
+    text = _columns(width, Text("  agent"), Text("state"), Text("activity"), ("own", ""), ("tokens", "cost"))
+    return [look.line(Text(text.plain, MUTED), width)]
+
+
 class AgentsScreen(Screen[str | None]):
     """Answers with the session to attach to."""
 
@@ -81,7 +102,7 @@ class AgentsScreen(Screen[str | None]):
             Transcript(),
             Field("Search names, tasks and activity; enter adds transcripts"),
         )
-        self._panels = Panel(self._top), Panel(self._heading), Panel(self._caption), Panel(self._keys)
+        self._panels = Panel(self._top), Panel(_heading), Panel(self._caption), Panel(self._keys)
 
     def compose(self) -> ComposeResult:
         self._search.display = False
@@ -139,32 +160,17 @@ class AgentsScreen(Screen[str | None]):
                 self._opened.setdefault(root.id, True)
             yield from walk(root, 0)
 
-    def _columns(self, width: int, name: Text, state: Text, activity: Text, own: Text, total: Text) -> Text:
-        name_width, figures = min(max(width // 4, 16), 34), 14
-        activity_width = max(width - name_width - 12 - 2 * figures - 2, 0)
-        return Text.assemble(
-            *(column(name, name_width), " ", column(state, 12), column(activity, activity_width)),
-            *(column(own, figures, right=True), column(total, figures, right=True)),
-        )
-
-    def _heading(self, width: int) -> list[Strip]:
-        titles = (Text(each, MUTED) for each in ("  agent", "state", "activity", "own", "with children"))
-        return [look.line(self._columns(width, *titles), width)]
-
     def _row(self, row: _Row, width: int) -> Text:
-        def spent(usage: Usage) -> str:
-            return f"{look.count(look.tokens(usage))} {look.dollars(usage.cost_usd or None):>7}".rstrip()
-
         agent, has_children = row.agent, bool(self._roster.children.get(row.agent.id))
         mark, word, style = look.CONDITIONS[agent.condition]
         branch = ("▾ " if row.is_open else "▸ ") if has_children else "  "
-        return self._columns(
+        return _columns(
             width,
             Text.assemble(("  " * row.depth + branch, MUTED), plain(agent.name, "" if row.depth else "bold")),
             Text(f"{mark} {word}", style),
             plain(agent.activity, "" if agent.state == "running" else MUTED),
-            Text(spent(agent.usage), MUTED),
-            Text(spent(self._roster.total(agent.id)) if has_children else ""),
+            _spent(agent.usage) if has_children else ("", ""),
+            _spent(self._roster.total(agent.id)),
         )
 
     def _top(self, width: int) -> list[Strip]:
@@ -172,11 +178,13 @@ class AgentsScreen(Screen[str | None]):
         return [look.line(title + status.census(self._roster.agents.values()), width)]
 
     def _caption(self, width: int) -> list[Strip]:
-        row = self.rows.selected
-        title = plain(f" {row.agent.name} ") + plain(f"{row.agent.model} ", MUTED) if row else Text()
-        return [
-            look.line(Text.assemble(("──", MUTED), title, ("─" * (width - title.cell_len - 2), MUTED)), width)
-        ]
+        title = Text()
+        if row := self.rows.selected:
+            used, cost = _spent(row.agent.usage)
+            facts = look.dotted([plain(row.agent.name), row.agent.model, f"itself {used} tok", cost])
+            title = Text.assemble(" ", facts, " ")
+        rest = "─" * (width - title.cell_len - 2)
+        return [look.line(Text.assemble(("──", MUTED), title, (rest, MUTED)), width)]
 
     def _keys(self, width: int) -> list[Strip]:
         if trouble := self._complaint or self._roster.problem:

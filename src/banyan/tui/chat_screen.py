@@ -48,9 +48,7 @@ _KEYS = {
 
 
 class ChatScreen(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, action, priority=True) for key, action in _KEYS.items()
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding(key, action) for key, action in _KEYS.items()]
 
     def __init__(self, link: Link, roster: Roster, outset: Outset) -> None:
         super().__init__()
@@ -133,8 +131,9 @@ class ChatScreen(Screen[None]):
 
     def action_enter(self) -> None:
         if self.completion.adds_to_word:
+            is_sure = self.completion.is_sure
             self.completion.accept()
-            if not self.editor.text.startswith("/"):
+            if not (is_sure and self.editor.text.startswith("/")):
                 return None
         elif self.editor.before_cursor.endswith("\\"):
             return self.editor.complete("\\", "\n")

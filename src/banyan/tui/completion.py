@@ -76,6 +76,13 @@ class Completion:
         """Whether Enter should complete, and not send."""
         return self.is_open and (bool(self._index) or self._word not in ("", self.offers[0].text))
 
+    @property
+    def is_sure(self) -> bool:
+        """Whether the selected offer is the only one or was chosen, and needs nothing after it."""
+        return (len(self.offers) == 1 or bool(self._index)) and not self.offers[self._index].hint[
+            :1
+        ].isalpha()
+
     def move(self, by: int) -> None:
         self._index = (self._index + by) % len(self.offers)
 

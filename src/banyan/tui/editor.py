@@ -96,6 +96,15 @@ class Editor(TextArea):
         row, column = self.cursor_location
         self.replace(whole, (row, column - len(typed)), (row, column), maintain_selection_offset=False)
 
+    async def _on_key(self, event: events.Key) -> None:
+        """Textual runs bindings apart from typing, so a fast Enter could overtake the letters before it."""
+        for owner in () if event.is_printable else (self.screen, self):
+            for binding in owner._bindings.key_to_bindings.get(event.key, [])[:1]:
+                event.prevent_default()
+                event.stop()
+                await owner.run_action(binding.action)
+                return
+
     async def _on_paste(self, event: events.Paste) -> None:
         event.prevent_default()
         event.stop()

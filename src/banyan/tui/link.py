@@ -30,7 +30,7 @@ class Link:
         return cast(T, await Daemon(self.home).execute(command, returns, notify))
 
     async def do(self, command: commands.Command) -> None:
-        await command, object.answer()
+        await self.ask(command, object)
 
     async def until_back(self) -> None:
         """Wait for a daemon without starting one, which would undo `banyan shutdown`."""

@@ -10,6 +10,8 @@ from rich import markdown
 from rich.console import Console, ConsoleOptions, JustifyMethod, RenderResult
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
+from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 from textual.strip import Strip
 
@@ -52,12 +54,23 @@ class _Heading(markdown.Heading):
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield code(str(self.text).rstrip(), self.lexer_name)
+        yield Padding(code(str(self.text).rstrip(), self.lexer_name), (0, 0, 0, 2), expand=False)
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
 
 
 class _Markdown(markdown.Markdown):
     elements: ClassVar = markdown.Markdown.elements | {
         "heading_open": _Heading,
+        "table_open": _Table,
         "fence": _Code,
         "code_block": _Code,
     }
@@ -86,20 +99,20 @@ def growing_prose(text: str, width: int) -> list[Strip]:
     return (rows + ([Strip.blank(0), *prose(part, width)] if part else []))[1:]
 
 
-def diff(hunks: str, width: int, indent: str = "  ") -> list[Strip]:
+def diff(hunks: str, width: int) -> list[Strip]:
     """Unified hunks, with line numbers in place of their headers."""
     rows: list[Strip] = []
     old = new = 0
-    for row in hunks.split("\n"):
+    lines = hunks.split("\n")
+    for at, row in enumerate(lines):
         if hunk := _HUNK.match(row):
             old, new = int(hunk[1]), int(hunk[2])
-            rows += [look.line(Text(f"{indent}   ⋮", look.MUTED), width)] if rows else []
+            rows += [look.line(Text("     ⋮", look.MUTED), width)] if rows else []
             continue
         sign = row[:1]
         style = _DIFF_STYLES.get(sign, look.MUTED)
-        margin = Text.assemble(
-            (f"{indent}{old if sign == '-' else new:>4} ", look.MUTED), (f"{sign:1} ", style)
-        )
-        rows += look.wrap(look.plain(row[1:] or " ", style), width, margin)
+        margin = Text.assemble((f"{old if sign == '-' else new:>6} ", look.MUTED), (f"{sign:1} ", style))
+        if row.strip() or (rows and any(each.strip() for each in lines[at : at + 3])):
+            rows += look.wrap(look.plain(row[1:] or " ", style), width, margin)
         old, new = old + (sign != "+"), new + (sign != "-")
     return rows
