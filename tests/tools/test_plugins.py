@@ -13,10 +13,10 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 BAD = """
 import threading
 
-def stuck(tree, event):
+def stuck(tree, event, env):
     threading.Event().wait()
 
-async def vandal(tree, event):
+async def vandal(tree, event, env):
     getattr(event, "arguments", {}).clear()
     raise SystemExit("no more")
 """
@@ -56,7 +56,7 @@ def test_the_example_works_beside_plug_ins_that_do_not(cli, site):
 
     assert cli("run", "say hello", "--model", "parrot:grey", env={"BANYAN_BASE_URL": ""})[0] == "hello\n"
     endings = cli.root / "endings"
-    wait_until(lambda: endings.read_text().count("\n") == 3)
+    wait_until(lambda: endings.exists() and endings.read_text().count("\n") == 3)
     assert [json.loads(line)["answer"] for line in endings.read_text().splitlines()] == [
         "done",
         "done",

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from queue import Full, Queue
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from banyan import plugins
@@ -34,7 +35,7 @@ class Observers:
 
     def observe(self, tree: str, event: ev.Event, settings: Settings, env: Mapping[str, str]) -> None:
         for hook in self._hooks:
-            hook.put(tree, event)
+            hook.put(tree, event, env)
         if settings.trace:
             self._tracing = self._tracing or _Worker("Tracing", _tracing)
             self._tracing.put(event, self._tables.session(event.session), env)
@@ -92,11 +93,11 @@ class _Worker:
         getattr(function, "close", lambda: None)()
 
 
-def _hook(name: str) -> Callable[[str, ev.Event], Any]:
+def _hook(name: str) -> Callable[..., Any]:
     if not callable(function := plugins.load("hooks", name)):
-        raise UsageError("It must be a function of a tree's id and an event.")
+        raise UsageError("It must be a function of a tree's id, an event and an environment.")
     # The run goes on using the lists and dicts in an event.
-    return lambda tree, event: function(tree, copy.deepcopy(event))
+    return lambda tree, event, env: function(tree, copy.deepcopy(event), MappingProxyType(env))
 
 
 def _tracing() -> "Tracing":

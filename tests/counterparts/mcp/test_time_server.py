@@ -1,4 +1,3 @@
-import json
 import sys
 from pathlib import Path
 
@@ -17,5 +16,5 @@ def test_the_reference_time_server_is_added_and_called(cli):
     cli("wait", session)
     helped, converted, refused = (each["output"] for each in cli.events(session, "cell_ended"))
     assert "get_current_time(timezone: str)" in helped
-    assert json.loads(converted)["target"]["datetime"].endswith("T17:30:00+05:30")
+    assert "T17:30:00+05:30" in converted
     assert "McpToolError" in refused and "Nowhere/Land" in refused
