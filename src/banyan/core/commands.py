@@ -236,6 +236,15 @@ class Import(_Command, frozen=True):
     path: str
 
 
+class Migrate(_Command, frozen=True):
+    """Import Prime Agent's session file, harness state or state folder. `cwd` replaces the sessions' own."""
+
+    path: str
+    origin: Origin
+    options: dict[str, Any] = {}
+    cwd: str | None = None
+
+
 class AddSchedule(_Command, frozen=True):
     session: str
     instruction: str
@@ -368,6 +377,7 @@ Command = (
     | Fork
     | Rewind
     | Import
+    | Migrate
     | AddSchedule
     | ListSchedules
     | CancelSchedule

@@ -153,6 +153,14 @@ class Branched(Struct, frozen=True):
     """Rewind to this event to undo the rewind."""
 
 
+class Migrated(Struct, frozen=True):
+    sessions: tuple[str, ...]
+    """The roots' ids, with those that were imported earlier."""
+    lessons: tuple[str, ...]
+    """New ones, which await review."""
+    notes: tuple[str, ...]
+
+
 class HostStatus(Struct, frozen=True):
     pid: int
     version: str

@@ -133,7 +133,7 @@ def _check_not_wider(
         raise Denied(
             f"A child's sandbox cannot be wider than yours, which is {access.mode}. Only the user can widen it."
         )
-    if lacking := set(tools or ()) - parent.tree.tools.specs(parent.started.tools).keys():
+    if lacking := parent.tree.tools.lacking(tools or (), parent.started.tools):
         raise Denied(f"A child cannot have tools that you lack: {listing(sorted(lacking))}.")
     if sandbox not in (None, "off") and not support().files:
         raise UsageError(f"This system's sandbox is {support().summary}.")

@@ -75,13 +75,9 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
         checks = Preflight(tree, cwd, settings)
         await checks.for_root(Amount(), None, reload_tools=True)
         profile = await checks.open_models(notify)
-        settings = briefing.with_system_files(checks.settings, checks.access)
+        paragraphs = _brief(tree, cwd, checks, profile)
+        settings = checks.settings
         profile = dataclasses.replace(profile, settings=settings)
-        paragraphs = briefing.brief(cwd, checks.access, settings, profile, checks.warn)
-        if profile.has_repl:
-            tree.skill_files = briefing.skills_on_disk(checks.access, checks.warn)
-            paragraphs += [*briefing.skill_index(tree.skill_files, profile), *tree.tools.brief()]
-        paragraphs += briefing.end_conditions(settings)
         folder = host.home.inputs_folder(tree.id, tree.id)
         paragraphs += await _describe_input(checks.access, folder, command, profile, checks.warn)
         images = await _checked(command.images)
@@ -109,6 +105,24 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
     return tree.id
 
 
+def _brief(tree: Tree, cwd: Path, checks: Preflight, profile: Profile) -> list[str]:
+    """What a root is told before its first step. It also completes the settings with any system prompt."""
+    settings = checks.settings = briefing.with_system_files(checks.settings, checks.access)
+    paragraphs = briefing.brief(cwd, checks.access, settings, profile, checks.warn)
+    if profile.has_repl:
+        tree.skill_files = briefing.skills_on_disk(checks.access, checks.warn)
+        paragraphs += [*briefing.skill_index(tree.skill_files, profile), *tree.tools.brief()]
+    return [*paragraphs, *briefing.end_conditions(settings)]
+
+
+def _is_unbriefed(session: Session) -> bool:
+    """As a root is that was imported from another harness."""
+    log = session.host.log
+    if session.parent or session.row.is_open or next(log.newest(session.id, ev.PromptFixed), None):
+        return False
+    return all(each.source != "briefing" for each in log.newest(session.id, ev.MessageQueued))
+
+
 async def _describe_input(
     access: Access, folder: Path, command: Start | Send, profile: Profile, warn: Notify
 ) -> list[str]:
@@ -134,7 +148,9 @@ async def send(session: Session, command: Send, notify: Notify, *, only_configur
     start_from = with_model(old, options.get("model")) if "base_url" not in options else old
     checks = Preflight(tree, session.cwd, config.layer(start_from, options, Path(origin.cwd), origin.env))
     if session.parent is None:
-        await checks.for_root(session.account.spent, old, reload_tools="tools" in options)
+        await checks.for_root(
+            session.account.spent, old, reload_tools="tools" in options, reload_mcp="mcp_config" in options
+        )
     profile = await checks.open_models(notify)
     access = session.access if session.parent else checks.access
     command = replace(command, images=await _checked(command.images))
@@ -145,6 +161,8 @@ async def send(session: Session, command: Send, notify: Notify, *, only_configur
         news += tree.tools.brief()
     if options.keys() & {"gate", "protect"}:
         news += briefing.end_conditions(replace(checks.settings, goal=False))
+    if not only_configure and _is_unbriefed(session):
+        news += _brief(tree, session.cwd, checks, profile)
     while tree.halts:
         await asyncio.wait(tree.halts)
 

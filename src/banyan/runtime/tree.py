@@ -264,9 +264,10 @@ class Session:
         return [] if is_off else self.host.lessons.visible(self.viewer, kind, name)
 
     def environment(self, *, for_gate: bool = False) -> dict[str, str]:
-        variables = self.tree.environment.for_kernel(self.tree.root.settings.pass_env) | {
-            "PWD": str(self.cwd)
-        }
+        passed = self.tree.root.settings.pass_env
+        variables = self.tree.environment.for_kernel(passed) | {"PWD": str(self.cwd)}
+        for name in self.tree.tools.mcp.token_variables.difference(passed):
+            variables.pop(name, None)
         return self.access.environment(variables, for_gate=for_gate)
 
     def lineage(self) -> Iterator["Session"]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import host
-from . import harness
+from . import harness, mcp
 from .calling import as_json, as_list, ask, make_callable
 
 __all__ = [
@@ -142,7 +142,7 @@ async def run(
         sandbox=sandbox,
         tools=None
         if tools is None
-        else [getattr(each, "__name__", each) for each in as_list(tools, "tools")],
+        else ["mcp" if each is mcp else getattr(each, "__name__", each) for each in as_list(tools, "tools")],
     )
     return Child(facts["id"], facts)
 
