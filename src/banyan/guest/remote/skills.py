@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -179,9 +179,14 @@ def offer(name: str) -> None:
     vars(builtins).setdefault(name, Unimported(name))
 
 
-def install(names: Iterable[str]) -> None:
+def install(names: Iterable[str], packages: Sequence[str] = ()) -> None:
+    """`packages` are the `__init__.py` files of those that are on disk."""
     global _kernel_pid
     _kernel_pid = os.getpid()
     sys.meta_path.append(_Importer())
     for name in names:
         offer(name)
+    if packages:
+        from . import skill_commands
+
+        skill_commands.install(packages)
