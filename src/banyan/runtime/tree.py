@@ -340,6 +340,7 @@ class Session:
         setup = {
             "context": str(context.manifest_path(self.inputs_folder)),
             **self.tree.tools.for_kernel(self.started.tools),
+            "skill_packages": [str(each.package) for each in self.tree.skill_files if each.package],
             "skills": [
                 *(each.module for each in self.visible("skill") if each.code),
                 *(each.module for each in self.tree.skill_files if each.package),
