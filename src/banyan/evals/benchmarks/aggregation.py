@@ -37,7 +37,7 @@ class _Order(NamedTuple):
 
 
 class Aggregation(Benchmark):
-    summary = "Counts and sums over a generated table of any length (options: size, count, seed)"
+    summary = "Counts and sums over a generated table of any length"
     tested = "Generated here, so it needs no data; the tests work its answers out again from the tables."
 
     def __init__(

@@ -19,7 +19,7 @@ _NO_SUMMARIES = "LongBench Pro scores its summaries (T4) with Qwen3-Embedding-8B
 
 
 class LongBenchV2(Published):
-    summary = "LongBench v2: 503 multiple-choice questions on long documents (options: difficulty, length)"
+    summary = "LongBench v2: 503 multiple-choice questions on long documents"
     tested = "10 cases from the official extractor. Loading has met only a stand-in hub and stand-in files."
     repo = "zai-org/LongBench-v2"
 
@@ -40,7 +40,7 @@ class LongBenchV2(Published):
 
     def _tasks(self) -> Iterator[Task]:
         files = self.files("data.json", "train*.parquet")
-        official = self.official_prompt("longbench_v2_0shot.txt")
+        official = self.text_nearby("prompts/longbench_v2_0shot.txt", "prompts/0shot.txt")
         template = official.replace("$DOC$", "(The text is given as the input.)") if official else _OWN_PROMPT
         tags = ("difficulty", "length", "domain")
         for row in read_rows(
@@ -69,7 +69,7 @@ class LongBenchV2(Published):
 
 
 class LongBenchPro(Published):
-    summary = "LongBench Pro, without its summaries (options: language, token_length, thinking)"
+    summary = "LongBench Pro, without its summaries"
     tested = "23 cases from the official metrics. Loading has met only a stand-in hub and stand-in files."
     repo = "caskcsg/LongBench-Pro"
 

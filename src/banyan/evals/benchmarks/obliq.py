@@ -27,7 +27,7 @@ _STRING = r"""(?:"[^"\n]*"|'[^'\n]*')"""
 
 
 class ObliqBench(Published):
-    summary = "OBLIQ-Bench (math): 151 searches of 3,508 problems for a shared technique (option: judgments)"
+    summary = "OBLIQ-Bench (math): 151 searches of 3,508 problems for a shared technique"
     tested = "8 cases from pytrec_eval; no official scorer. Loading has met only a stand-in hub and stand-in files."
     repo = "dianetc/OBLIQ-Bench"
 

@@ -20,7 +20,7 @@ _SHORT_CHARS = 20
 
 
 class OolongSynth(Published):
-    summary = "OOLONG-synth: counts over labelled texts (options: dataset, context_len, split)"
+    summary = "OOLONG-synth: counts over labelled texts"
     tested = "32 cases from the official scorer. Loading has met only a stand-in hub and stand-in files."
     extra = "datasets"
     repo = "oolongbench/oolong-synth"
@@ -63,7 +63,7 @@ class OolongSynth(Published):
 
 
 class OolongReal(Published):
-    summary = "OOLONG-real: counts over transcripts of Dungeons & Dragons games (option: split)"
+    summary = "OOLONG-real: counts over transcripts of Dungeons & Dragons games"
     tested = "14 cases from the official scorer. Loading has met only a stand-in hub and stand-in files."
     repo = "oolongbench/oolong-real"
 
@@ -95,7 +95,7 @@ class OolongReal(Published):
 
 
 class OolongPairs(Published):
-    summary = "OOLONG-Pairs: 20 questions that ask for every pair of users that fits (option: context_len)"
+    summary = "OOLONG-Pairs: 20 questions that ask for every pair of users that fits"
     tested = (
         "9 cases worked from a third party's scorer. Loading has met only a stand-in hub and stand-in files."
     )

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TextIO
 from banyan.core.errors import UsageError
 from banyan.core.text import listing, one_line
 from banyan.evals.benchmark import Benchmark, Task
+from banyan.guest.text import read_text
 
 Row = Mapping[str, Any]
 
@@ -28,6 +29,7 @@ class Published(Benchmark):
         super().__init__(data)
         self.revision = revision
         self._opened: set[Path] = set()
+        self._unreachable: str | None = None
 
     def files(self, *patterns: str) -> list[Path]:
         """The files whose paths end like the first of these globs that any does. `data` may name one file."""
@@ -39,24 +41,33 @@ class Published(Benchmark):
     def files_of(self, repo: str, revision: str | None, patterns: Sequence[str]) -> list[Path]:
         if self.data and not self.data.is_dir():
             raise UsageError(f"{self.data} is not a folder. It should hold a copy of {repo}.")
-        root = self.data or _download(repo, revision, patterns)
-        present = sorted(_walk(root.absolute()))
+        if self._unreachable:  # Each saved reply would wait for the network again.
+            raise UsageError(self._unreachable)
+        try:
+            root = self.data or _download(repo, revision, patterns)
+        except UsageError as error:
+            self._unreachable = str(error)
+            raise
+        present = sorted(_walk(root := root.absolute()))
+        # Among copies of several data sets, the folder with this one's name.
+        name = repo.partition("/")[2].lower()
+        present = [
+            path for path in present if name in map(str.lower, path.relative_to(root).parts[:-1])
+        ] or present
         for pattern in patterns:
-            if found := [path for path in present if _ends_like(path, pattern)]:
-                self._opened.update(path.resolve() for path in found)
-                return found
+            if found := {path.resolve(): path for path in present if _ends_like(path, pattern)}:
+                self._opened.update(found)
+                return list(found.values())
         where = f"{self.data}, which should be a copy of {repo}," if self.data else repo
         raise UsageError(f"{where} has no file like {' or '.join(patterns)}.")
 
-    def official_prompt(self, name: str) -> str | None:
-        """The text of `prompts/NAME` in a local copy or beside it."""
-        if self.data:
-            folder = self.data.absolute() if self.data.is_dir() else self.data.absolute().parent
-            for path in (folder / "prompts" / name, folder.parent / "prompts" / name):
-                if path.is_file():
-                    with open_text(path) as file:
-                        return file.read()
-        return None
+    def text_nearby(self, *names: str) -> str | None:
+        """The text of the first of these files that is in a local copy, or up to two folders above it."""
+        if not self.data:
+            return None
+        folder = Path(os.path.abspath(self.data if self.data.is_dir() else self.data.parent))
+        paths = (above / name for above in (folder, *folder.parents[:2]) for name in names)
+        return next((read_text(path) for path in paths if path.is_file()), None)
 
     def secrets(self) -> Iterable[Path]:
         from huggingface_hub import constants
@@ -142,13 +153,6 @@ def read_rows(
             raise UsageError(f"Could not read {path}: {one_line(str(error), 200)}") from error
 
 
-def open_text(path: Path) -> TextIO:
-    """Open Unicode text with or without a byte order mark, without reading all of it."""
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    return path.open(encoding=encoding)
-
-
 def _matches(row: Row, where: Row) -> bool:
     return all(str(row[name]) == str(value) for name, value in where.items())
 
@@ -169,7 +173,9 @@ def _parquet(path: Path, columns: list[str], where: Row) -> Iterator[Any]:
 
 
 def _json(path: Path) -> Iterator[Any]:
-    with open_text(path) as file:
+    with path.open("rb") as head:
+        encoding = json.detect_encoding(head.read(4))
+    with path.open(encoding=encoding) as file:
         if path.suffix == ".jsonl":
             yield from (json.loads(line) for line in file if line.strip())
         elif (start := file.read(_CHUNK_CHARS).lstrip()).startswith("["):

@@ -23,7 +23,7 @@ _OUTDATED = (
 
 
 class LongCoTMini(Published):
-    summary = "LongCoT-Mini: 507 problems in logic, cs, chemistry, chess and math (option: domain)"
+    summary = "LongCoT-Mini: 507 problems in logic, cs, chemistry, chess and math"
     tested = "All 507 real items, and 194 cases from the official verifier. Downloading has met only a stand-in hub."
     extra = "longcot"
     repo = "LongHorizonReasoning/LongCoT"

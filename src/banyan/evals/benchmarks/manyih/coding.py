@@ -1,5 +1,6 @@
 """ManyIH Coding: a short function that passes its tests and keeps the styles that win."""
 
+import ast
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ _OWN_SYSTEM = (
 
 
 class ManyIHCoding(Published):
-    summary = "ManyIH Coding: 427 short functions under conflicting style instructions (option: test_time)"
+    summary = "ManyIH Coding: 427 short functions under conflicting style instructions"
     tested = (
         "All 427 real items, and 492 cases from the official judge. Downloading has met only a stand-in hub."
     )
@@ -40,7 +41,9 @@ class ManyIHCoding(Published):
         files = self.files(
             "coding.json", "coding*.jsonl", "coding*.parquet", "coding/*.parquet", "coding/*.jsonl"
         )
-        official = self.official_prompt("manyih_coding_system.txt")
+        official = self.text_nearby("prompts/manyih_coding_system.txt") or _system_prompt_in(
+            self.text_nearby("manyih/coding/prompts.py")
+        )
         for row in read_rows(files, ["id", "prompt", "test_code", "metadata"], ["reference_code"]):
             yield Task(
                 id=str(row["id"]),
@@ -85,6 +88,16 @@ class ManyIHCoding(Published):
         if row.get("kind") == "reference":
             row = {"response": f"```python\n{row['reference_code']}\n```", **row}
         return await self._score(row, row["response"], grader, self._batches.run)
+
+
+def _system_prompt_in(module: str | None) -> str | None:
+    """The GitHub repository keeps it in a Python module, which is read and never run."""
+    for node in ast.walk(ast.parse(module or "")):
+        if isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                if key and ast.unparse(key) == "('ordinal', 'boundary')" and isinstance(value, ast.Constant):
+                    return str(value.value)
+    return None
 
 
 def _expected_styles(row: Row) -> dict[str, list[str]]:
