@@ -1,21 +1,55 @@
 """`banyan import`."""
 
 import os
+from pathlib import Path
+from typing import Any
 
 import click
 
+from banyan.api.client import origin
 from banyan.cli.base import Text, ask, command, json_option, say, show, show_json
+from banyan.cli.options import given, model_options
 from banyan.core import commands
-from banyan.core.views import SessionDetail
+from banyan.core.errors import UsageError
+from banyan.core.text import listing
+from banyan.core.views import Migrated, SessionDetail
+from banyan.prime.recognise import kind_of
 
 
 @command("import")
 @click.argument("file", type=Text())
+@click.option("--cwd", metavar="DIR", type=Text(), help="The folder for Prime Agent's sessions to work in.")
+@model_options
 @json_option
-async def import_tree(file: str, as_json: bool) -> None:
-    """Read an exported tree, and print its id."""
-    tree = await ask(commands.Import(os.path.abspath(file)), str)
+async def import_tree(file: str, cwd: str | None, as_json: bool, **flags: Any) -> None:
+    """Read an exported tree, or Prime Agent's history, and print the ids of the sessions.
+
+    From Prime Agent, FILE is a session file, a harness_state.json, or a folder such as ~/.prime/agent.
+    """
+    path = os.path.abspath(file)
+    if kind := kind_of(Path(path)):
+        migrate = commands.Migrate(path, origin(), given(flags), cwd and os.path.abspath(cwd))
+        return await _report(await ask(migrate, Migrated), as_json, is_one=kind == "session")
+    if cwd or given(flags):
+        raise UsageError(f"{file} is not Prime Agent's, and an exported tree keeps its own folder and model.")
+    tree = await ask(commands.Import(path), str)
     view = await ask(commands.Show(tree), SessionDetail)
     server = f", and use the server {view.base_url} with your BANYAN_API_KEY" if view.base_url else ""
     say(f"If you go on with it, it will work in {view.cwd}{server}.")
-    show_json(view) if as_json else show(tree)
+    return show_json(view) if as_json else show(tree)
+
+
+async def _report(migrated: Migrated, as_json: bool, *, is_one: bool) -> None:
+    views = [await ask(commands.Show(session), SessionDetail) for session in migrated.sessions]
+    for note in migrated.notes:
+        say(note)
+    for view in views:
+        say(f"If you go on with {view.name}, it will work in {view.cwd}, on {view.model or view.base_url}.")
+    if migrated.lessons:
+        say(f"These lessons await your review: {listing(migrated.lessons)}. See: banyan lessons list")
+    elif not (views or migrated.notes):
+        say("There was nothing new to import.")
+    if as_json:
+        show_json(views[0] if is_one and views else migrated)
+    elif views:
+        show("\n".join(migrated.sessions))

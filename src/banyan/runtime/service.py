@@ -23,6 +23,7 @@ from banyan.runtime import (
     doctor,
     intake,
     jobs,
+    migration,
     names,
     overview,
     refining,
@@ -167,6 +168,8 @@ class Service:
             case c.Import():
                 self.host.feed.changes.note(None)
                 return transfer.import_tree(scheduler, Path(command.path))
+            case c.Migrate():
+                return await migration.migrate(scheduler, command)
             case c.ListSchedules():
                 owner = command.session and tables.find(command.session).id
                 return [each for each in self._live_schedules() if owner in (None, each.session, each.tree)]

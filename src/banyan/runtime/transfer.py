@@ -110,10 +110,9 @@ def _with_new_ids(lines: list[str], events: list[ev.Event]) -> list[str]:
 def _bring_to_rest(tree: Tree) -> None:
     """The grant, calls, jobs and schedules of the export belong to the machine that it came from."""
     tables, settings = tree.host.tables, tree.root.settings
-    widening = {"allow_read": (), "allow_write": (), "pass_env": (), "tools": (), "python": None}
-    usual = msgspec.structs.replace(
-        settings, **widening, sandbox=None if settings.sandbox == "off" else settings.sandbox
-    )
+    widening = dict.fromkeys(("allow_read", "allow_write", "pass_env", "tools", "mcp_config"), ())
+    sandbox = None if settings.sandbox == "off" else settings.sandbox
+    usual = msgspec.structs.replace(settings, **widening, python=None, trace=False, sandbox=sandbox)
     if usual != settings:
         tree.root.record(ev.Configured(usual))
     for tree_id, call in tables.open_calls():
