@@ -54,9 +54,9 @@ def write(
 
 def read(path: Path) -> list[Event]:
     """The events of a `jsonl` export. Raises UsageError if it is damaged or from a newer release."""
-    from banyan.runtime.transfer import _events, _lines
+    from banyan.runtime.transfer import read_export
 
-    return list(_events(path, _lines(path)))
+    return read_export(path)
 
 
 def _write_lines(values: Iterable[object], output: BinaryIO) -> None:
