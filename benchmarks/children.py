@@ -125,3 +125,7 @@ def main() -> None:
     fifty()
     thousand()
     ten_thousand()
+
+
+if __name__ == "__main__":
+    main()

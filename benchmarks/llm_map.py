@@ -48,3 +48,7 @@ def main() -> None:
             share = asyncio.run(bare_s(model.url, concurrency)) / ours_s
         text = f"{right / ours_s:,.0f} a second, {share:.0%} of the bare client's rate (target: 90%)"
         report(f"llm.map, {concurrency} at once", text, right == PROMPTS and share >= 0.9)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,9 +12,11 @@ def one_cell(asked: Asked) -> Say:
     return Say("done") if asked.ran_cell else Say(code="print(6 * 7)")
 
 
-def bare_s() -> float:
+def bare_s(rig: Rig) -> float:
     return seconds(
-        lambda: subprocess.run([sys.executable, "-c", "import asyncio, sqlite3, json"], check=True)
+        lambda: subprocess.run(
+            [sys.executable, "-c", "import asyncio, sqlite3, json"], env=rig.env, check=True
+        )
     )
 
 
@@ -39,8 +41,8 @@ def main() -> None:
     with serving(script) as model, rigged(model) as rig:
         rig("run", "One cell.")
         report("The first request", f"{first[1] / 1000:.2f} KB (target: 6)", first[1] <= 6000)
-        compare("One cell, daemon warm", *medians(21, lambda: warm_s(rig), bare_s), 3)
-        compare("One cell, cold", *medians(11, lambda: cold_s(rig), bare_s), 12)
+        compare("One cell, daemon warm", *medians(21, lambda: warm_s(rig), lambda: bare_s(rig)), 3)
+        compare("One cell, cold", *medians(11, lambda: cold_s(rig), lambda: bare_s(rig)), 12)
 
         large = rig.project.parent / "large.log"
         with large.open("wb") as file:
@@ -56,3 +58,7 @@ def main() -> None:
             5, lambda: until_first_request("--context", str(large)), until_first_request
         )
         compare("To the first request with a 1 GB context, beside none", with_it, without, 1.5)
+
+
+if __name__ == "__main__":
+    main()

@@ -86,3 +86,7 @@ def main() -> None:
     for output_chars in (5, 1000):
         measure(output_chars)
     prefixes()
+
+
+if __name__ == "__main__":
+    main()

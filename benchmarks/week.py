@@ -293,3 +293,7 @@ def plot(replays: list[Replay]) -> None:
 
 def main() -> None:
     plot([replayed(1), replayed(10)])
+
+
+if __name__ == "__main__":
+    main()
