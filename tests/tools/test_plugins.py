@@ -64,3 +64,11 @@ def test_the_example_works_beside_plug_ins_that_do_not(cli, site):
     ]
     log = (cli.home / "daemon.log").read_text()
     assert "The hook absent is left out" in log and log.count("The hook vandal failed") == 3
+
+
+def test_the_examples_benchmark_is_run(cli, site):
+    cli.server.script = lambda seen: reply("Banyan.")
+    _, progress = cli(
+        "eval", "run", "anagrams", "--limit", 2, "--model", "scripted", "--base-url", cli.server.url
+    )
+    assert "0: scored 1" in progress and "1: scored 0" in progress

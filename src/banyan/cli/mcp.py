@@ -137,7 +137,7 @@ def _entry(target: tuple[str, ...], project: bool, **options: Any) -> dict[str, 
 
     def located(word: str) -> str:
         """Your own servers are used from any folder."""
-        is_file = not project and (os.path.isfile(word) or word.startswith(("./", "../")))
+        is_file = not project and (os.path.isfile(word) or word.split("/")[0] in (".", ".."))
         return os.path.abspath(word) if is_file else word
 
     words = [*filter(None, [options["url"]]), *target]

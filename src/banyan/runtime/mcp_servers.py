@@ -69,6 +69,7 @@ class McpServers:
         """The digest of each `--mcp-config` file, and of each script that the agent could change."""
         self.token_variables: set[str] = set()
         self.is_loaded = False
+        self._access: Access | None = None
         self._warned: set[str] = set()
         self._running: dict[str, Connection] = {}
         self._ending: set[asyncio.Task[None]] = set()
@@ -99,7 +100,7 @@ class McpServers:
         for name in [name for name in self._running if entries.get(name) != self.entries[name]]:
             self._end(name)
         self.entries, self.pins, self.is_loaded = entries, new_pins, True
-        self.need_network = cut
+        self.need_network, self._access = cut, access
         self.token_variables = {name for each in found.values() for name in each.server.token_variables}
         new = [text for text in warnings if text not in self._warned]
         self._warned = set(warnings)
@@ -146,6 +147,10 @@ class McpServers:
                 raise UsageError(f"{script} changed during the run. {_ONLY_THE_USER}")
         inherited = environment.for_kernel(())
         inherited = {key: value for key, value in inherited.items() if key not in self.token_variables}
+        if (access := self._access) and "PATH" in inherited and not access.can_write(server.cwd):
+            # In the project's active virtual environment, the agent could plant an `npx` or a `node`.
+            folders = filter(os.path.isabs, inherited["PATH"].split(os.pathsep))
+            inherited["PATH"] = os.pathsep.join(each for each in folders if not access.can_write(each))
         whole = replace(server, env=inherited | {"PWD": server.cwd} | server.env)
         return Connection(name, whole, server.secrets(is_secret), partial(open_http, env))
 

@@ -6,9 +6,10 @@ structured result, else its text, else its blocks; images are shown to you. A fa
 
 # Any other public name here would hide a server that has it.
 from . import mcp_modules as _modules
-from .mcp_modules import McpToolError, call_tool, close, list_servers, list_tools, reload
+from .mcp_modules import McpToolError as McpToolError  # In `__all__`, it would fill most of help(mcp).
+from .mcp_modules import call_tool, close, list_servers, list_tools, reload
 
-__all__ = ["McpToolError", "call_tool", "close", "list_servers", "list_tools", "reload"]
+__all__ = ["call_tool", "close", "list_servers", "list_tools", "reload"]
 
 
 def __getattr__(name: str) -> object:
