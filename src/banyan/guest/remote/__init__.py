@@ -40,6 +40,6 @@ _REPLACEABLE: dict[str, object] = {"mcp": mcp, "websearch": websearch}
 
 
 def names(setup: Mapping[str, Any]) -> dict[str, object]:
-    skills.install(setup.get("skills", ()))
+    skills.install(setup.get("skills", ()), setup.get("skill_packages", ()))
     mcp_modules.servers[:] = setup.get("mcp", ())
     return HELPERS | _REPLACEABLE | {tool["name"]: proxy(tool) for tool in setup.get("tools", ())}
