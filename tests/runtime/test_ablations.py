@@ -88,3 +88,9 @@ async def test_system_files_and_project_instructions_are_used_unless_the_run_is_
 async def test_a_result_says_what_stopped_the_run(lab, action, options, ending):
     result = (await lab.run(lambda seen: action, **options)).result
     assert (result.status, result.stopped_by) == ending
+
+
+def test_a_bare_run_still_uses_the_saved_model(cli):
+    cli.server.script = [reply("ok")]
+    assert cli("run", "root", "--bare", env={"BANYAN_TEMPERATURE": "0.25"})[0] == "ok\n"
+    assert "temperature" not in cli.server.requests[0].body

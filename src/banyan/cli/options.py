@@ -32,7 +32,10 @@ _RUN: dict[str, tuple[str | None, str]] = {
         "FEATURE",
         "Switch off children, messaging, llm, compaction, refinement or a kind of lesson.",
     ),
-    "bare": (None, "Use no settings files, project instructions, skills on disk or MCP servers."),
+    "bare": (
+        None,
+        "Use no saved settings but the model's, and no instructions, skills, MCP or plug-in tools.",
+    ),
     "max_tokens": ("N", "Uncached input plus output, for the whole tree, such as 200k."),
     "max_cost": ("USD", "For the whole tree, cache reads included."),
     "max_time": ("2h", "For the whole tree."),

@@ -40,7 +40,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     append_system_prompt: str | None = None
     without: tuple[Feature, ...] = ()
     bare: bool = False
-    """Take nothing from the user's or the project's files: settings, instructions, skills, MCP, plug-in tools."""
+    """Take no saved settings but the model's, and no instructions, skills on disk, MCP or plug-in tools."""
 
     max_tokens: int | None = None
     max_cost: float | None = None

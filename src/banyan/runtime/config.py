@@ -18,6 +18,7 @@ from banyan.store.home import Home, user_config_folder
 from banyan.store.trust import is_trusted
 
 _PATHS = ("allow_read", "allow_write", "hide", "tools", "mcp_config")
+_OF_THE_MODEL = ("model", "base_url", "context_window", "max_output_tokens", "price", "tool_calls")
 _ADDED_TO = (*_PATHS, "protect", "pass_env")
 # A project's file may be the work of a stranger, or of the agent. Until it is trusted it cannot set these,
 _NEED_TRUST = (
@@ -51,9 +52,20 @@ def session_settings(
     home: Home, cwd: Path, env: Mapping[str, str], options: Mapping[str, Any]
 ) -> tuple[Settings, list[str]]:
     """The settings, and a warning if the project's file asks for what it is not trusted with."""
+    settings, warnings = _from_all_sources(home, cwd, env, options)
+    if settings.bare:
+        # Without these it would fall back to another model. A run that names its own has no need of them.
+        model = str(options.get("model") or "")
+        kept = () if names_provider(model) or (model and options.get("base_url")) else _OF_THE_MODEL
+        usual = Settings(bare=True, **{name: getattr(settings, name) for name in kept})
+        return layer(usual, options, cwd, env), []
+    return settings, warnings
+
+
+def _from_all_sources(
+    home: Home, cwd: Path, env: Mapping[str, str], options: Mapping[str, Any]
+) -> tuple[Settings, list[str]]:
     settings, warnings = Settings(), []
-    if (alone := layer(settings, options, cwd, env)).bare:
-        return alone, []
     for file in _user_files(home, env):
         settings = layer(settings, file.values, file.path.parent, env, file.where)
     if project := project_file(cwd):
