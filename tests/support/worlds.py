@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from banyan.evals.folder import read
 from banyan.evals.grading import SandboxGrader
+from support.script import cell, reply
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 
@@ -49,3 +51,12 @@ def path_with(folder, **programs):
     for program in folder.iterdir():
         program.chmod(0o755)
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+def run_eval(cli, target, cells, *arguments, **options):
+    """Run `banyan eval run` with a model that runs these cells. Returns the one attempt and each cell's output."""
+    steps = [*map(cell, cells), reply("Done.")]
+    cli.server.script = lambda seen: steps[min(seen.step, len(cells))]
+    cli("eval", "run", target, "--out", cli.root / "out", "--retries", 0, *arguments, **options)
+    _, [attempt] = read(cli.root / "out")
+    return attempt, [message.text for message in cli.server.requests[-1].messages if message.role == "tool"]

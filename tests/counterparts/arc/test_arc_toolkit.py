@@ -13,7 +13,7 @@ from werkzeug.serving import make_server
 
 from banyan.core.errors import BanyanError, UsageError
 from banyan.evals.benchmarks.arc import ArcAgi3
-from support.worlds import playing, write
+from support.worlds import playing, run_eval, write
 
 GAMES = Path(__file__).with_name("games")
 
@@ -106,3 +106,14 @@ def test_bad_sources(service, tmp_path):
     service.refusals.append(401)
     with pytest.raises(UsageError, match="401"):
         ArcAgi3(url=service.url).tasks()
+
+
+def test_an_agent_plays_and_cannot_read_the_game(cli):
+    write(cli.project, {".env": "OPERATION_MODE=competition\nARC_BASE_URL=" + cli.server.url})
+    cells = [
+        f'open("{GAMES}/walk/walk.py").read()',
+        "for _ in range(6): frame = await act(4)\nprint(frame['state'])",
+    ]
+    attempt, outputs = run_eval(cli, "arc_agi_3", cells, "--data", GAMES, "--task", "walk-v1")
+    assert "Error" in outputs[0] and "WIN" in outputs[1]
+    assert (attempt.ending, attempt.score) == ("scored", 100)

@@ -11,7 +11,7 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.evals.benchmarks.factorio import Factorio
 from banyan.evals.benchmarks.factorio.calls import CALLS
 from banyan.evals.benchmarks.factorio.game import Values
-from support.worlds import playing
+from support.worlds import playing, run_eval
 
 TYPES = {
     "item": "Prototype",
@@ -96,3 +96,16 @@ def test_no_server():
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(UsageError, match="fle cluster start"):
             Factorio(servers=f"127.0.0.1:{closed.getsockname()[1]}").tasks()
+
+
+def test_an_agent_builds_but_cannot_reach_rcon(game, cli):
+    options = "--option", f"servers={game.address}", "--task", "iron_ore_throughput"
+    assert "network" in cli("eval", "run", "factorio", *options, "--network", code=2)[1]
+    cells = [
+        f"import socket; socket.create_connection({game.server_address})",
+        'drill = await place_entity("burner-mining-drill", position=await nearest("iron-ore"))\n'
+        'await insert_item("coal", drill, quantity=10)\nprint(await measure_throughput())',
+    ]
+    attempt, outputs = run_eval(cli, "factorio", cells, *options)
+    assert "ConnectionRefusedError" in outputs[0] and "20.0" in outputs[1]
+    assert (attempt.ending, attempt.score) == ("scored", 1)

@@ -6,7 +6,7 @@ import pytest
 
 from banyan.core.errors import BanyanError, UsageError
 from banyan.evals.benchmarks.maze import MazeBench
-from support.worlds import cases, playing
+from support.worlds import cases, playing, run_eval
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("node") and importlib.util.find_spec("mazebench_cli")), reason="needs the engine"
@@ -69,3 +69,16 @@ def test_bad_options_and_a_missing_node(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UsageError, match="`node`"):
         MazeBench().tasks()
+
+
+def test_an_agent_plays_and_cannot_read_the_world(cli):
+    [world] = MazeBench().secrets()
+    cells = [
+        'print(await move("up", "right", "right"))',
+        f'open("{world}/__init__.py").read()',
+        "await undo()",
+    ]
+    attempt, outputs = run_eval(cli, "mazebench", cells, "--option", "actions=4")
+    assert "WAAAAAPAAWW" in outputs[0] and "Error" in outputs[1]
+    assert (attempt.ending, attempt.metrics["states"], attempt.metrics["actions"]) == ("scored", 4, 4)
+    assert [point.metrics["actions"] for point in attempt.curve][:2] == [3, 4]

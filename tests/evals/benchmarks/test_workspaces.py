@@ -4,7 +4,7 @@ import pytest
 
 from banyan.core.errors import BanyanError, UsageError
 from banyan.evals.benchmarks.workspaces import Workspaces
-from support.worlds import playing, write
+from support.worlds import playing, run_eval, write
 
 SQUARES = {
     "prompt.md": "Make solve.py print the square of each number on its input.",
@@ -101,3 +101,14 @@ async def test_a_broken_verifier_is_a_failure_and_a_slow_one_a_zero(tmp_path):
 def test_bad_folders(tmp_path, files, message):
     with pytest.raises(UsageError, match=message):
         Workspaces(write(tmp_path, files)).tasks()
+
+
+def test_an_agent_earns_part_of_the_score_and_cannot_read_the_verifier(cli):
+    task = write(cli.project / "tasks" / "squares", SQUARES)
+    cells = [
+        f'print(open("{task}/verifier/expected").read())',
+        'open("solve.py", "w").write("print(4); print(9)")',
+    ]
+    attempt, outputs = run_eval(cli, "tasks", cells)
+    assert "Error" in outputs[0] and "16\n25" not in outputs[0]
+    assert (attempt.task, attempt.score, attempt.metrics) == ("squares", 0.5, {"right": 2})

@@ -18,6 +18,7 @@ _VIEWS = ("top", "top-diagonal", "diagonal", "side-diagonal", "side")
 _DIRECTIONS = ("up", "down", "left", "right")
 _GEMS_TO_WIN = 100
 _TILE_CHARS = 4
+_REPLAYS_AT_ONCE = 4
 
 _PROMPT = """\
 Play a maze game. Walk out of gaps in the outer wall to find new rooms, push blocks, and collect gems.
@@ -25,7 +26,7 @@ Map: P you, G gem, W wall, A floor, U or B block, space a deadly hole.
 Move with up, down, left and right, many at a time:
 print(await move("up", "right", "right"))
 If you die: print(await undo())
-Also: look(), rotate_camera("down"), reset_room(), go_to("HxI"). You have {actions} actions."""
+You have {actions} actions."""
 
 
 class MazeBench(Benchmark):
@@ -43,6 +44,7 @@ class MazeBench(Benchmark):
         super().__init__()
         self._rooms = list(dict.fromkeys(map(_room, needs.words(rooms))))
         self._actions, self._view = parse_count(actions), choice("view", view, _VIEWS)
+        self._replays = asyncio.Semaphore(_REPLAYS_AT_ONCE)
         if not self._rooms or not self._actions:
             raise UsageError("MazeBench needs at least one room and one action.")
 
@@ -70,7 +72,8 @@ class MazeBench(Benchmark):
             isinstance(each, dict) and each.get("command") in allowed for each in commands
         ):
             raise UsageError(f"`commands` must list objects whose `command` is one of {', '.join(allowed)}.")
-        async with _started(_room(row.get("room", self._rooms[0])), self._view) as engine:
+        room = _room(row.get("room", self._rooms[0]))
+        async with self._replays, _started(room, self._view) as engine:
             for command in commands:
                 with suppress(UsageError):
                     await engine.send(command)

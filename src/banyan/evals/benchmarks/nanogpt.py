@@ -55,6 +55,13 @@ class Run:
     losses: dict[int, float] = field(default_factory=dict)
 
 
+@dataclass
+class _Claim:
+    logs: str
+    step: int
+    field: str | None = None
+
+
 def read_runs(files: Iterable[Path], loss_field: str = "val_loss") -> list[Run]:
     """Every run in these logs. One file may hold many."""
     runs: list[Run] = []
@@ -156,11 +163,12 @@ class NanoGPT(Benchmark):
     async def score_saved(self, row: Mapping[str, Any], grader: Grader) -> Score:
         """Judge a claim: its `losses`, or its `logs` at a `step`. The value is the upstream rule's verdict."""
         if "losses" in row:
-            losses = seeded = [float(loss) for loss in row["losses"]]
+            losses = seeded = needs.shaped(row["losses"], list[float])
         else:
-            path, step = (self.data or Path()) / row["logs"], int(row["step"])
+            claim = needs.shaped(row, _Claim)
+            path, step = (self.data or Path()) / claim.logs, claim.step
             files = sorted(path.glob("*.txt")) if path.is_dir() else [path]
-            runs = await asyncio.to_thread(read_runs, files, row.get("field", self._gold["loss_field"]))
+            runs = await asyncio.to_thread(read_runs, files, claim.field or str(self._gold["loss_field"]))
             losses = seeded = _losses(runs, step)
             if len({(run.script, run.steps) for run in runs}) > 1:
                 seeded = []

@@ -1,10 +1,15 @@
-"""Checks that games and workspace benchmarks make before anything is spent."""
+"""What games and workspace benchmarks need of the machine and of their input. Each raises UsageError."""
 
 import importlib.util
 import shutil
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from banyan.core.errors import UsageError
+
+T = TypeVar("T")
 
 
 def package_folder(module: str, advice: str) -> Path:
@@ -19,6 +24,13 @@ def program(name: str, purpose: str) -> str:
     if not (path := shutil.which(name)):
         raise UsageError(f"{purpose}, and `{name}` is not on the PATH.")
     return path
+
+
+def shaped(row: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(row, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{error}.") from None
 
 
 def words(option: object) -> list[str]:

@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from msgspec import Struct
+
 from banyan.core.errors import UsageError
 from banyan.core.units import parse_count
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
@@ -32,11 +34,31 @@ frame["grid"] is 64 strings of 64 hex digits, each a colour: frame["grid"][y][x]
 levels_completed, levels, available_actions and actions_taken. Play until the state is WIN."""
 
 
+class _SavedRun(Struct):
+    baseline_actions: list[int]
+    level_actions: list[int]
+    levels_completed: int
+
+
+class _SavedAction(Struct):
+    game_id: str
+    action: str
+    full_reset: bool
+    levels_completed: int
+
+
+class _SavedCard(Struct):
+    baselines: dict[str, list[int] | None]
+    events: list[_SavedAction]
+
+
 class ArcAgi3(Benchmark):
     """The offline games below `data`, or those of the REST API at `url`. `actions` limits each attempt."""
 
     summary = "Find out and win unknown games, scored by RHAE from 0 to 100"
-    tested = "the real toolkit and its own server, with two test games; RHAE on 25 published runs"
+    tested = (
+        "the real toolkit and its own server with two test games, and 25 published runs; not ARC's service"
+    )
     extra = "arc"
 
     def __init__(
@@ -47,51 +69,54 @@ class ArcAgi3(Benchmark):
         actions: int | None = None,
     ) -> None:
         super().__init__(data)
-        self._source = {"folder": data and str(data.resolve()), "url": url and url.rstrip("/")}
+        self._url = url and str(url).rstrip("/")
         self._games = needs.words(games)
         self._actions = None if actions is None else parse_count(actions)
 
     def tasks(self) -> Iterable[Task]:
-        if bool(self.data) == bool(self._source["url"]):
+        if bool(self.data) == bool(self._url):
             raise UsageError(
                 "Give either a folder of games with --data, or the option url. ARC's is https://three.arcprize.org."
             )
         needs.package_folder("arc_agi", "On Python 3.12 or later, run: pip install 'banyan-agent[arc]'")
-        baselines = ask_once(_TOOLKIT, {"command": "games", **self._source})["baselines"]
-        if not baselines:
-            raise UsageError(f"{self.data or self._source['url']} has no games. Each needs a metadata.json.")
-        games = sorted(baselines)
-        if self._games:
-            chosen = {
-                name: [game for game in games if name in (game, game.split("-")[0])] for name in self._games
-            }
-            if unknown := [name for name in chosen if not chosen[name]]:
-                raise UsageError(f"There is no game {unknown[0]}. There are: {', '.join(games)}.")
-            games = sorted({game for matches in chosen.values() for game in matches})
-        if self.data and (bare := [game for game in games if not baselines[game]]):
-            raise UsageError(
-                f"The metadata.json of {bare[0]} has no baseline_actions, so it cannot be scored."
-            )
+        folder = self.data and str(self.data.resolve())
+        found = ask_once(_TOOLKIT, {"command": "games", "folder": folder, "url": self._url})["games"]
+        if not found:
+            raise UsageError(f"{self.data or self._url} has no games. Each needs a metadata.json.")
+        names = {game: {game, game.split("-")[0]} for game in sorted(found)}
+        if unknown := set(self._games).difference(*names.values()):
+            raise UsageError(f"There is no game {min(unknown)}. There are: {', '.join(names)}.")
+        chosen = [game for game in names if not self._games or names[game].intersection(self._games)]
+        return [self._task(game, **found[game]) for game in chosen]
+
+    def _task(self, game: str, folder: str | None, has_baselines: bool) -> Task:
+        if folder and not has_baselines:
+            raise UsageError(f"The metadata.json of {game} has no baseline_actions, so it cannot be scored.")
         prompt = _PROMPT + ("" if self._actions is None else f" You have {self._actions} actions.")
-        return [Task(id=game, prompt=prompt, gold={"actions": self._actions}) for game in games]
+        return Task(
+            id=game, prompt=prompt, gold={"actions": self._actions}, private=Path(folder) if folder else None
+        )
 
     @asynccontextmanager
     async def episode(self, task: Task, workspace: Path, seed: int, grader: Grader) -> AsyncIterator[Episode]:
+        source = {"folder": task.private and str(task.private), "url": self._url}
         async with started(_TOOLKIT) as process:
-            first = await process.send({"command": "start", **self._source, "game": task.id, "seed": seed})
+            first = await process.send({"command": "start", **source, "game": task.id, "seed": seed})
             yield _Play(self, task, workspace, grader, process, first)
 
     async def score_saved(self, row: Mapping[str, Any], grader: Grader) -> Score:
         """Score one run from its counts, or a card from its `events`: the mean of the games that it opened."""
         if "events" not in row:
-            return _score(Game(row["baseline_actions"], [Run(row["level_actions"], row["levels_completed"])]))
+            run = needs.shaped(row, _SavedRun)
+            return _score(Game(run.baseline_actions, [Run(run.level_actions, run.levels_completed)]))
+        card = needs.shaped(row, _SavedCard)
         games: dict[str, Game] = {}
-        for event in row["events"]:
-            game = games.setdefault(event["game_id"], Game(row["baselines"].get(event["game_id"]) or []))
+        for event in card.events:
+            game = games.setdefault(event.game_id, Game(card.baselines.get(event.game_id) or []))
             game.record(
-                is_reset=event["action"] == "RESET",
-                full_reset=event["full_reset"],
-                levels_completed=event["levels_completed"],
+                is_reset=event.action == "RESET",
+                full_reset=event.full_reset,
+                levels_completed=event.levels_completed,
             )
         return Score(fmean([game.score for game in games.values()] or [0]), {"games": len(games)})
 

@@ -48,9 +48,11 @@ class _Toolkit:
 
     def games(self, folder: str | None, url: str | None) -> Reply:
         self._connect(folder, url)
-        return {
-            "baselines": {each.game_id: each.baseline_actions for each in self._arcade.get_environments()}
+        games = {
+            each.game_id: {"folder": each.local_dir, "has_baselines": bool(each.baseline_actions)}
+            for each in self._arcade.get_environments()
         }
+        return {"games": games}
 
     def start(self, folder: str | None, url: str | None, game: str, seed: int) -> Reply:
         self._connect(folder, url)

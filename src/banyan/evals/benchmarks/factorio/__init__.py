@@ -1,6 +1,7 @@
 """Factorio through `factorio-learning-environment`, with its game calls as host-side tools."""
 
 import asyncio
+import fcntl
 import inspect
 import socket
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
 from banyan.evals.benchmarks import needs
 from banyan.evals.benchmarks.factorio.calls import CALLS, parameters
 from banyan.evals.benchmarks.game_process import GameProcess, Reply, ask_once, python_command, started
+from banyan.store.home import private_folder
 
 _GAME = python_command(f"{__name__}.game")
 
@@ -53,9 +55,6 @@ class Factorio(Benchmark):
         self._servers = list(dict.fromkeys(map(_address, needs.words(servers))))
         if not self._servers:
             raise UsageError("Factorio needs at least one server.")
-        self._idle: asyncio.Queue[tuple[str, int]] = asyncio.Queue()
-        for server in self._servers:
-            self._idle.put_nowait(server)
 
     def tasks(self) -> Iterable[Task]:
         needs.package_folder("fle", "Run: pip install 'banyan-agent[factorio]'")
@@ -74,15 +73,24 @@ class Factorio(Benchmark):
 
     @asynccontextmanager
     async def episode(self, task: Task, workspace: Path, seed: int, grader: Grader) -> AsyncIterator[Episode]:
-        host, port = server = await self._idle.get()
-        try:
-            async with started(_GAME) as process:
-                reply = await process.send(
-                    {"command": "start", "scenario": task.id, "host": host, "port": port}
-                )
-                yield _Factory(self, task, workspace, grader, process, reply["quota"])
-        finally:
-            self._idle.put_nowait(server)
+        async with _claimed(self._servers) as (host, port), started(_GAME) as process:
+            reply = await process.send({"command": "start", "scenario": task.id, "host": host, "port": port})
+            yield _Factory(self, task, workspace, grader, process, reply["quota"])
+
+
+@asynccontextmanager
+async def _claimed(servers: Sequence[tuple[str, int]]) -> AsyncIterator[tuple[str, int]]:
+    """Wait for a server that no process of this user plays on, since starting an attempt wipes its world."""
+    while True:
+        for host, port in servers:
+            with open(private_folder() / f"factorio-{host}-{port}.lock", "w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield host, port
+                return
+        await asyncio.sleep(0.5)
 
 
 def _address(server: str) -> tuple[str, int]:
