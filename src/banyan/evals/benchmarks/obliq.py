@@ -77,7 +77,7 @@ def _ranking(reply: str) -> list[str]:
     """The last list of quoted ids; else the last list of bare ones; else the first word of each line."""
     if lists := re.findall(rf"\[\s*({_STRING}(?:\s*,\s*{_STRING})*)[\s,]*\]", reply):
         return [each[1:-1] for each in re.findall(_STRING, lists[-1])]
-    if lists := re.findall(r"\[([^][]*,[^][]*)\]", reply):
+    if lists := re.findall(r"\[([^][,]*,[^][]*)\]", reply):
         return [each.strip() for each in lists[-1].split(",")]
     lines = re.findall(r"^[ \t]*(?:\d+[.)]|[-*])[ \t]+(\S+)", reply, re.MULTILINE) or re.findall(
         r"[^\s,]+", reply

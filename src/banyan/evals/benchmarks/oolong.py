@@ -77,8 +77,8 @@ class OolongReal(Published):
         return _tasks(rows, ["answer"], ["question_type"])
 
     async def score(self, gold: Row, response: str, grader: Grader) -> Score:
-        box = re.search(r"\\boxed\{\\text\{([^}]*)\}\}", response) or re.search(
-            r"\\boxed\{+([^}]*)\}", response
+        box = re.search(r"\\boxed\{\\text\{([^}]{0,5000})\}\}", response) or re.search(
+            r"\\boxed\{+([^}]{0,5000})\}", response
         )
         match _typed(str(gold["answer"])), _typed(box[1]) if box else response:
             case int(answer), int(given):
@@ -130,7 +130,8 @@ class OolongPairs(Published):
             )
 
     async def score(self, gold: Row, response: str, grader: Grader) -> Score:
-        reply = re.sub(r"<think>.*?</think>", "", response, flags=re.DOTALL)
+        *closed, rest = response.split("</think>")
+        reply = "".join(each.partition("<think>")[0] for each in closed) + rest
         return Score(f1(_pairs(reply), _pairs(str(gold["answer"]).replace("[", "(").replace("]", ")"))))
 
     async def score_saved(self, row: Row, grader: Grader) -> Score:
