@@ -18,7 +18,7 @@ from banyan.evals.reports import summary
 from banyan.evals.results import Attempt, Manifest, Point
 from banyan.exports.atif_schema import problem
 from support.browser import HOSTILE, opened
-from support.model_server import reply
+from support.model_server import cell, reply
 from support.trees import exported
 
 
@@ -305,3 +305,30 @@ def test_training_data_is_filtered_by_score_and_integrity(tree, tmp_path):
     with pytest.raises(BanyanError, match="could not be read"):
         run("export", folder, "-o", tmp_path / "rest.jsonl")
     assert len((tmp_path / "rest.jsonl").read_bytes().splitlines()) == 3
+
+
+def test_a_real_evaluation_is_reported_and_exported(cli):
+    (cli.project / "tasks.csv").write_text("id,prompt,answer\nsix,six sevens,42\nnine,nine nines,81\n")
+
+    def script(seen):
+        return (
+            cell("6 * 7") if seen.body.get("tools") and not seen.step else reply("42" if seen.step else "0")
+        )
+
+    cli.server.script = script
+    cli("eval", "run", "tasks.csv", "--out", "out", "--arm", "plain", "--arm", "repl", "--price", "1,1")
+    found = cli.json("eval", "compare", "out")
+    assert [arm["score"]["mean"] for arm in found["arms"]] == [0, 0.5]
+    billed = sum(map(sum, cli.server.billed))
+    assert sum(arm["spent"]["cost_usd"] for arm in found["arms"]) == pytest.approx(billed / 1e6)
+
+    run("report", cli.project / "out", "--format", "html")
+    assert len(list((cli.project / "out/report-trajectories").iterdir())) == 4
+    records = [json.loads(line) for line in run("export", cli.project / "out").stdout.splitlines()]
+    assert [(each["reward"], "tools" in each) for each in records] == [
+        (0, False),
+        (0, False),
+        (1, True),
+        (0, True),
+    ]
+    assert records[0]["messages"][:-1] in [seen.body["messages"] for seen in cli.server.requests]

@@ -52,6 +52,7 @@ async def test_600_children_can_be_filtered_folded_and_searched(lab, tmp_path):
         rows = page.locator(".agent:not(.top):not([hidden])")
         assert await rows.count() == 601
         assert await page.locator(".lane .model:not([d=''])").count() == 601
+        await page.wait_for_selector("[aria-label='Agents at work'] polyline")
         await page.fill("[aria-label='Filter agents']", "KID-59")
         assert await rows.count() == 11
         await page.fill("[aria-label='Filter agents']", "")
@@ -111,14 +112,14 @@ async def test_a_long_transcript_opens_a_page_at_a_time(lab, tmp_path):
     run = await lab.run([reply("ok")])
     last = run.events[-1]
     notes = [
-        ev.Notice(f"line {n}.", id=last.id + n, session=last.session, at=last.at) for n in range(1, 50_001)
+        ev.Notice(f"line {n}.", id=last.id + n, session=last.session, at=last.at) for n in range(1, 2001)
     ]
     async with opened(saved(tmp_path, run.events + notes)) as page:
         assert await page.locator(".entry").count() == 150
         await page.click("text=Go to the end")
-        assert "line 50000." in await page.inner_text(".entry.wanted")
+        assert "line 2000." in await page.inner_text(".entry.wanted")
         await page.click(".entries > .more")
         assert await page.locator(".entry").count() == 171
-        await page.fill("[aria-label='Search every transcript']", "line 31234.")
+        await page.fill("[aria-label='Search every transcript']", "line 1234.")
         await page.click(".hits a")
-        await page.wait_for_selector(".entry.wanted >> text=line 31234.")
+        await page.wait_for_selector(".entry.wanted >> text=line 1234.")

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from support.lab import PATIENCE_S
+
 HOSTILE = (
     "</script><script>window.broken = 1</script></title><!--<script>"
     "<img src=x onerror='window.broken = 1'>\"'><b id=injected>&amp; \u2028 \u202e \x1b[2J ${1} __proto__"
@@ -29,6 +31,7 @@ async def opened(path, **options):
         browser = await playwright.chromium.launch(executable_path=chromium, args=_QUIET)
         try:
             page, problems = await browser.new_page(offline=True, **options), []
+            page.set_default_timeout(PATIENCE_S * 1000)
             page.on("pageerror", lambda error: problems.append(error))
             page.on("console", lambda message: message.type == "error" and problems.append(message.text))
             page.on(

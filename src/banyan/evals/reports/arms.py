@@ -86,7 +86,8 @@ def tokens_of(attempt: Attempt) -> int | None:
 
 def cost_of(attempt: Attempt) -> float | None:
     usage = own_usage(attempt)
-    return None if usage is None else usage.cost_usd
+    # Rounded, or the error of a sum could put an attempt over a spend that it only met.
+    return None if usage is None or usage.cost_usd is None else round(usage.cost_usd, 12)
 
 
 def load(paths: Sequence[Path], only: Sequence[str] = ()) -> list[Arm]:

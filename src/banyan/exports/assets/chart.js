@@ -18,7 +18,7 @@ function chart({ label, series, x, y, end = 0, top = 0, marks = [], height = 190
   const points = series.flatMap((each) => each.points);
   if (!points.length) return h("p.muted", {}, "Nothing to draw.");
   const values = points.flatMap((point) => point.slice(1)).filter((value) => value != null);
-  const right = points.reduce((most, point) => Math.max(most, point[0]), end) * 1.02 || 1;
+  const right = points.reduce((most, point) => Math.max(most, point[0]), end) * 1.04 || 1;
   const bottom = Math.min(0, ...values);
   const ceiling = top || Math.max(0, ...values) * 1.08 || 1;
   const readout = h("div.readout");

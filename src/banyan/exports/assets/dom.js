@@ -65,7 +65,7 @@ const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : 
 
 function dollars(amount) {
   if (amount == null) return "unknown";
-  return "$" + amount.toFixed(amount > 0 && amount < 1 ? 4 : 2);
+  return "$" + amount.toFixed(amount <= 0 || amount >= 1 ? 2 : amount < 0.001 ? 6 : 4);
 }
 
 function duration(seconds) {

@@ -72,6 +72,22 @@ function lane(session) {
   return svg("svg.lane", { viewBox: "0 0 1000 1", preserveAspectRatio: "none", "aria-hidden": true }, paths.reverse());
 }
 
+/** The overview of a tree whose rows do not fit on the screen. */
+function crowd() {
+  const changes = data.sessions.flatMap((session) => session.spans.open.flatMap(([start, end]) => [[start, 1], [end, -1]]));
+  let open = 0;
+  const slice = data.seconds / 100 || 1;
+  const peaks = new Map();
+  for (const [at, change] of changes.sort(([a], [b]) => a - b)) {
+    const index = Math.floor(at / slice);
+    open += change;
+    peaks.set(index, Math.max(peaks.get(index) ?? 0, open)).set(index + 1, open);
+  }
+  const points = [...peaks].sort(([a], [b]) => a - b).map(([index, most]) => [index * slice, most]);
+  const series = [{ name: "most agents at work", colour: colour(3), points }];
+  return chart({ label: "Agents at work", series, x: AXES.time, y: AXES.number, end: data.seconds, height: 110 });
+}
+
 function agents() {
   const filter = h("input", { type: "search", placeholder: "Filter agents", "aria-label": "Filter agents", oninput: refresh });
   function refresh() {
@@ -110,6 +126,7 @@ function agents() {
   const top = h("div.agent.top", {}, h("div", {}, "agent"), h("div"), h("div.axis", {}, axis), h("div.number", {}, "tokens"), h("div.number.cost", {}, "cost"));
   return card(
     "Who ran when",
+    root.size > 12 && crowd(),
     h("div.bar", {}, legend(ACTIVITIES.map(([kind, name]) => [name, `var(--${kind})`])), root.size > 0 && filter),
     h("div.agents", {}, top, data.sessions.map((session) => session.row)),
     h("p.muted.small", {}, "Tokens (uncached input plus output) and cost include descendants. Time stands still while the whole tree is at rest."),
@@ -176,6 +193,14 @@ function drawEntry(entry, wanted) {
   return h(`details.${selector}`, { open: isWanted }, h("summary.line", {}, head), ...body);
 }
 
+function contextSize(session) {
+  const since = (at) => at - session.context[0][0];
+  const points = session.context.map(([at, size]) => [since(at), size]);
+  const series = [{ name: "context size, from its first step", colour: colour(2), points }];
+  const [marks, end] = [session.compactions.map(since), since(session.spans.open.at(-1)?.[1] ?? 0)];
+  return chart({ label: "Context size", series, x: AXES.time, y: AXES.tokens, marks, end, height: 140 });
+}
+
 const transcript = h("section.card", { id: "transcript" });
 
 function show(session, wanted) {
@@ -186,13 +211,12 @@ function show(session, wanted) {
   const entries = h("div.entries");
   const place = session.entries.findIndex((entry) => entry.id === wanted);
   paged(entries, session.entries, (entry) => drawEntry(entry, wanted), place < 100 ? 0 : place - 20);
-  const spent = `${count(tokens(session.usage))} tokens and ${dollars(session.usage.cost_usd)} of its own`;
-  const series = [{ name: "context size", colour: colour(2), points: session.context }];
+  const spent = `${count(tokens(session.usage))} tokens${isPriced ? ` and ${dollars(session.usage.cost_usd)}` : ""} of its own`;
   const last = () => show(session, session.entries.at(-1).id);
   transcript.replaceChildren(
     h("div.bar", {}, h("h2", {}, trail, h("bdi", {}, session.name), badge(session.status)), h("button.more", { onclick: last }, "Go to the end")),
-    h("p.muted", {}, [session.model, session.usage.cost_usd == null ? `${count(tokens(session.usage))} tokens of its own` : spent].filter(Boolean).join(" · ")),
-    chart({ label: "Context size", series, x: AXES.time, y: AXES.tokens, marks: session.compactions, height: 140 }),
+    h("p.muted", {}, [session.model, spent].filter(Boolean).join(" · ")),
+    ...(session.context.length > 1 ? [contextSize(session)] : []),
     entries,
   );
   // After the chart has taken its room.
