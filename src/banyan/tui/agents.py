@@ -63,7 +63,9 @@ def _columns(
 
 
 def _heading(width: int) -> list[Strip]:
-    text = _columns(width, Text("  agent"), Text("state"), Text("activity"), ("own", ""), ("tokens", "cost"))
+    text = _columns(
+        width, Text("  agent"), Text("state"), Text("activity"), ("itself", ""), ("tokens", "cost")
+    )
     return [look.line(Text(text.plain, MUTED), width)]
 
 

@@ -65,7 +65,7 @@ class BanyanApp(App[None]):
     """
 
     def __init__(self, link: Link, opening: Opening) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)
         self.register_theme(_THEME)
         self.theme = _THEME.name
         self._opening, self.roster = opening, Roster(link)
@@ -79,7 +79,7 @@ class BanyanApp(App[None]):
     def on_ready(self) -> None:
         self.chat.attach(self._opening.session)
         self.chat.spawn(lambda: self.roster.follow(self._roster_changed), "roster")
-        self.chat.spawn(self._open, "opening")
+        self.chat.spawn(self._open)
 
     async def _open(self) -> None:
         opening, chat = self._opening, self.chat

@@ -1,5 +1,6 @@
 """The pieces of a transcript. Each draws itself folded or open, and keeps its lines until it changes."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ FOLD_KEYS: dict[Fold, str] = {
 _FOLDED_LINES = 12
 _LIVE_LINES = 6
 _MOST_LIVE_CHARS = 64_000
+_PREAMBLE = re.compile(r"\s*(#|$|import [^;]*$|from \S+ import [^;(]*$)")
 _BAR = Text("  │ ", MUTED)
 _ENDINGS = {"timeout": "timed out", "died": "kernel died", "unknown": "outcome unknown", "not_run": "not run"}
 
@@ -107,6 +109,7 @@ class Cell(Block):
     ) -> None:
         super().__init__()
         self.code, self.status, self.is_shell = code, status, is_shell
+        self.is_tight = not is_shell
         self.started_at = self.heard_at = started_at
         self.output, self.duration_s, self.images = "", 0.0, 0
 
@@ -126,6 +129,8 @@ class Cell(Block):
         language, is_live = "bash" if is_bash else "python", self.status in ("writing", "running")
         if is_bash and not (self.is_shell or is_open) and source[1:]:
             source = [f"$ {source[1]}", *source[2:]]
+        if not (is_open or is_live):  # Its one line should say what it did.
+            source[0] = next((row for row in source if not _PREAMBLE.match(row)), source[0])
         title = Text.assemble(
             self._mark(), "! " * self.is_shell, markup.code(source[0][: 2 * width], language)
         )

@@ -16,6 +16,7 @@ from banyan.core import events as ev
 from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
 from banyan.core.messages import Image
 from banyan.core.settings import Settings
+from banyan.core.version import VERSION
 from banyan.core.views import AgentView, ContextView, SessionDetail
 from banyan.tui import look, work
 from banyan.tui.blocks import Block, Card, Cell, Note
@@ -68,7 +69,7 @@ class Chat:
         self.shells: list[Cell] = []
         self._blank = Story()
         self._is_stale, self._in_order = asyncio.Event(), asyncio.Lock()
-        self._needs: object = None
+        self._must_inspect = True
         self._asked: set[int] = set()
         self._warned: set[str] = set()
 
@@ -104,7 +105,8 @@ class Chat:
         self.show(Note(text, style=""))
 
     def complain(self, text: str) -> None:
-        self.show(Note(text, mark="✗", style=look.BAD))
+        if not any(isinstance(last, Note) and last.heading == text for last in self.story.blocks[-1:]):
+            self.show(Note(text, mark="✗", style=look.BAD))
 
     def warn(self, text: str) -> None:
         """Once for each text."""
@@ -132,15 +134,17 @@ class Chat:
         else:
             self.show(_banner(self.link.origin.cwd, self.link.env.get("HOME")))
         self.spawn(self._keep_status, "follow")
-        self._is_stale.set()
+        self._reinspect()
         self.changed()
 
     def notice_roster(self) -> None:
         family = [self.agent, *self.roster.below(self.agent.id)] if self.agent else []
-        needs = [(each.id, each.updated_at) for each in family if each.condition == "needs_you"]
-        if needs != self._needs:
-            self._needs = needs
+        if self.approval or any(each.condition == "needs_you" for each in family):
             self._is_stale.set()
+
+    def _reinspect(self) -> None:
+        self._must_inspect = True
+        self._is_stale.set()
 
     def _heard(self, events: list[ev.Event]) -> None:
         for event in events:
@@ -152,10 +156,10 @@ class Chat:
             ):
                 self.context = replace(self.context, tokens=event.context_tokens)
             elif isinstance(event, (ev.Replied, *_CHANGE_THE_STATUS)):
-                self._is_stale.set()
+                self._reinspect()
         if not events:
             self._asked.clear()
-            self._is_stale.set()
+            self._reinspect()
         self.changed()
 
     async def _keep_status(self) -> None:
@@ -163,28 +167,33 @@ class Chat:
             if self.conversation:
                 await self.conversation.is_loaded.wait()
             self._is_stale.clear()
+            is_whole, self._must_inspect = self._must_inspect, False
             try:
-                await self.update_status()
+                await (self.update_status() if is_whole else self._update_detail())
             except UsageError as error:
                 self.complain(str(error))
             except BanyanError:
                 await self.link.until_back()
-                self._is_stale.set()
+                self._reinspect()
 
     async def update_status(self) -> Settings:
-        if not self.conversation:
-            self.settings = await self.link.ask(c.Preview(self.link.origin, self.outset.options), Settings)
-        else:
-            self.detail = await self.link.ask(c.Show(self.session), SessionDetail)
-            if (asked := self.approval) and asked.id not in self._asked:
-                self._asked.add(asked.id)
-                who = self.roster.agents.get(asked.session)
-                title = f"{who.name if who else 'The agent'} asks to call {asked.tool}"
-                self.show(Card(title, [asked.arguments], look.WARNING))
+        if self.conversation:
+            await self._update_detail()
             self.context = await self.link.ask(c.Inspect(self.session), ContextView)
             self.settings = self.context.settings
+        else:
+            self.settings = await self.link.ask(c.Preview(self.link.origin, self.outset.options), Settings)
         self.changed()
         return self.settings
+
+    async def _update_detail(self) -> None:
+        self.detail = await self.link.ask(c.Show(self.session), SessionDetail)
+        if (asked := self.approval) and asked.id not in self._asked:
+            self._asked.add(asked.id)
+            who = self.roster.agents.get(asked.session)
+            title = f"{who.name if who else 'The agent'} asks to call {asked.tool}"
+            self.show(Card(title, [asked.arguments], look.WARNING))
+        self.changed()
 
     async def configure(self, **options: Any) -> None:
         """Change the session's settings, and those of sessions that are started here later."""
@@ -252,14 +261,9 @@ class Chat:
         finally:
             self.story.progress = ""
         self.attach(session)
-        await self.loaded()
         for warning in said:
             if not warning.endswith("%"):
                 self.warn(warning)
-
-    async def loaded(self) -> None:
-        if self.conversation:
-            await self.conversation.is_loaded.wait()
 
     async def run_shell(self, command: str, *, is_private: bool) -> None:
         from banyan.tui import shell
@@ -287,15 +291,13 @@ class Chat:
             self.give_back(await self.link.ask(c.Withdraw(self.session, max(self.conversation.queued)), str))
 
     def interrupt(self) -> None:
-        if any(each.group == "errand" and each.is_running for each in self.screen.workers):
+        if self.errands or self.shells or (self.sending and not self.conversation):
             self.screen.workers.cancel_group(self.screen, "errand")
         elif self.conversation:
             self.spawn(partial(self.link.do, c.Interrupt(self.session)), "interrupt")
 
 
 def _banner(cwd: str, home: str | None) -> Card:
-    from banyan.core.version import VERSION
-
     folder = "~" + cwd.removeprefix(home) if home and f"{cwd}/".startswith(f"{home}/") else cwd
     title = Text.assemble(("Banyan", "bold"), look.plain(f" {VERSION} · {folder}", look.MUTED))
     keys = [("/", "commands"), ("@", "files"), ("!", "shell"), ("←", "agents")]

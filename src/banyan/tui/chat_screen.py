@@ -41,6 +41,7 @@ _KEYS = {
     "ctrl+end": "follow",
     "ctrl+c": "cancel",
     "ctrl+d": "delete_or_quit",
+    "ctrl+underscore": "undo",
     "ctrl+g": "edit",
     "ctrl+r": "recall",
     **{key: f"fold('{fold}')" for fold, key in FOLD_KEYS.items()},
@@ -171,6 +172,9 @@ class ChatScreen(Screen[None]):
 
     def action_new_line(self) -> None:
         self.editor.insert("\n")
+
+    def action_undo(self) -> None:
+        self.editor.undo()
 
     def action_escape(self) -> None:
         if self.completion.offers:

@@ -11,6 +11,8 @@ from banyan.tui.link import Link
 from banyan.tui.story import Story
 
 _PAGE = 200
+_MOST_STEPS_KEPT = 3000
+"""Then the story starts again from its last page, so that days of watching do not fill memory."""
 _MAIL = ("message_queued", "message_withdrawn", "delivered")
 
 
@@ -52,10 +54,12 @@ class Conversation:
         detail = await self._link.ask(c.Show(self.session), SessionDetail)
         page = await self._page(detail.last_event + 1)
         mail = await self._page(detail.last_event + 1, _MAIL) if detail.queued else []
+        shown_meanwhile = [] if self._cursor else self.story.blocks
         self.story, self.queued, self._cursor = Story(detail.cwd), {}, detail.last_event
         self._earlier_than = page[0].id if len(page) == _PAGE else None
         for event in page:
             self.story.apply(event)
+        self.story.blocks += shown_meanwhile
         for event in mail:
             self._track_mail(event)
         self.is_loaded.set()
@@ -66,6 +70,7 @@ class Conversation:
 
     async def _watch(self) -> None:
         watch = c.Watch(self.session, self._cursor, until="never", live=True, descendants=False)
+        heard = 0
         async for events in self._link.watch(watch):
             if any(isinstance(event, ev.Rewound) for event in events):
                 return self.is_loaded.clear()
@@ -74,6 +79,9 @@ class Conversation:
                 self.story.apply(event)
                 self._track_mail(event)
             self._changed(events)
+            heard += sum(isinstance(event, ev.Replied) for event in events)
+            if heard > _MOST_STEPS_KEPT:
+                return self.is_loaded.clear()
 
     def _track_mail(self, event: ev.Event) -> None:
         match event:

@@ -81,8 +81,8 @@ def images_in(message: str, cwd: str) -> tuple[Image, ...]:
 
 
 def _image(path: Path) -> Image:
-    if (size := path.stat().st_size) > _MOST_IMAGE_BYTES:
+    if path.stat().st_size > _MOST_IMAGE_BYTES:
         raise UsageError(
-            f"{path} is {format_bytes(size)}. An image can be {format_bytes(_MOST_IMAGE_BYTES)}."
+            f"The image {path.name} is over {format_bytes(_MOST_IMAGE_BYTES)}. Shrink or crop it."
         )
     return Image(mimetypes.guess_type(path)[0] or "image/webp", base64.b64encode(path.read_bytes()).decode())

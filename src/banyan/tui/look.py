@@ -87,9 +87,8 @@ def _safe(segments: Iterable[Segment]) -> Strip:
 
 
 def dotted(parts: Iterable[Text | str]) -> Text:
-    return Text().join(
-        [Text(" · ", MUTED).join(plain(p, MUTED) if isinstance(p, str) else p for p in parts if p)]
-    )
+    texts = [plain(part, MUTED) if isinstance(part, str) else part for part in parts if part]
+    return Text.assemble((" · ", MUTED)).join(texts)
 
 
 def hints(pairs: Sequence[tuple[str, str]], width: int) -> Text:

@@ -8,9 +8,9 @@ from markdown_it import MarkdownIt
 from pygments.token import Token  # type: ignore[import-untyped]
 from rich import markdown
 from rich.console import Console, ConsoleOptions, JustifyMethod, RenderResult
+from rich.padding import Padding
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 from textual.strip import Strip

@@ -30,6 +30,12 @@ _STYLES = {"pending": look.WARNING, "quarantined": look.BAD, "active": look.GOOD
 _MOST_EVIDENCE = 8
 
 
+def _gist(event: ev.Event) -> tuple[str, str] | None:
+    if isinstance(event, ev.Delivered):
+        return "messages", "\n".join(item.text for item in event.items if item.source != "briefing")
+    return headline(event)
+
+
 class ReviewScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
@@ -123,7 +129,7 @@ class ReviewScreen(Screen[None]):
                 found = await self._link.ask(c.History(lesson.session or "", number + 1, 1), list[ev.Event])
             except UsageError:  # Lessons outlive their trees.
                 break
-            if found and found[0].id == number and (said := headline(found[0])):
+            if found and found[0].id == number and (said := _gist(found[0])):
                 blocks.append(Card(f"Event {number}: {said[0]}", [shorten(said[1].strip(), 1500)], MUTED))
         return blocks
 

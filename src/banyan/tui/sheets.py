@@ -18,6 +18,7 @@ from banyan.tui.canvas import Panel, Rows
 T = TypeVar("T")
 
 _MOST_ROWS = 12
+_FEW = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,7 @@ class Question(Sheet[str]):
 
 class Picker(Sheet[T]):
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "choose"),
         Binding("up", "move(-1)"),
         Binding("down", "move(1)"),
         Binding("pageup", f"move(-{_MOST_ROWS})"),
@@ -90,7 +92,8 @@ class Picker(Sheet[T]):
         keys = [("↑↓", "move"), ("enter", "choose"), ("esc", "cancel")]
         with Vertical():
             yield Panel(self._heading)
-            yield Field("Type to filter")
+            if len(self._choices) > _FEW:
+                yield Field("Type to filter")
             yield self._rows
             yield Panel(lambda width: [Strip.blank(0), look.line(look.hints(keys, width), width)])
 
@@ -114,8 +117,8 @@ class Picker(Sheet[T]):
         ]
         self._rows.show(found, 0 if words else self._start)
 
-    def on_input_submitted(self) -> None:
+    def action_choose(self) -> None:
         if self._rows.selected:
             self.dismiss(self._rows.selected.value)
 
-    on_rows_chosen = on_input_submitted
+    on_rows_chosen = on_input_submitted = action_choose

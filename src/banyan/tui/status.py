@@ -67,12 +67,13 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
         return look.wrap(
             plain(f"{chat.roster.problem} Waiting for it; a message starts it.", WARNING), width, alarm
         )
-    if chat.errands or chat.shells:
-        return row(spinner, chat.errands[-1] if chat.errands else "Running your command", ("esc", "cancel"))
+    if chat.shells:
+        return row(spinner, "Running your command", ("esc", "kill it"))
+    if chat.errands:
+        return row(spinner, chat.errands[-1], ("esc", "stop waiting"))
     if chat.sending and not (agent and is_at_work(agent)):
-        return row(
-            spinner, chat.story.progress or f"Sending: {one_line(chat.sending[0], width)}", ("esc", "cancel")
-        )
+        text = chat.story.progress or f"Sending: {one_line(chat.sending[0], width)}"
+        return row(spinner, text) if chat.conversation else row(spinner, text, ("esc", "cancel"))
     if asked := chat.approval:
         keys = ("y enter", "allow"), ("n [reason] enter", "decline")
         return row(alarm, f"Allow {asked.tool}?", *keys, style=f"bold {WARNING}")
@@ -87,9 +88,8 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
     if cell and now - cell.heard_at > _STUCK_AFTER_S:
         silence = f"No output for {format_duration(int(now - cell.heard_at))}. Wait, or:"
         return row(spinner, silence, ("esc", "interrupt"), ("/restart", "the kernel"), style=WARNING)
-    doing = chat.story.progress or (
-        "Running a cell" if cell else agent.activity[:1].upper() + agent.activity[1:]
-    )
+    doing = "Running a cell" if cell else "Writing" if chat.story.is_writing else agent.activity
+    doing = chat.story.progress or doing[:1].upper() + doing[1:]
     return row(spinner, doing, ("esc", "interrupt"))
 
 

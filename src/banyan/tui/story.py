@@ -31,6 +31,10 @@ class Story:
         self._stray: ev.CellEnded | None = None
         """The end of a cell that started on an earlier page."""
 
+    @property
+    def is_writing(self) -> bool:
+        return bool(self._live) and not isinstance(self._live[-1], Thought)
+
     def put_after(self, earlier: list[ev.Event]) -> int:
         """Add the page before this one. Returns by how many blocks the others have moved."""
         page = Story(self._cwd)

@@ -86,15 +86,13 @@ async def pick_model(chat: Chat, provider: str = "", base_url: str | None = None
 
     def detail(model: Usable) -> str:
         window = f"{look.count(model.context_window)} context" if model.context_window else ""
-        price = (
-            f"${model.input_price:g} in, ${model.output_price:g} out per million" if model.input_price else ""
-        )
+        price = f"${model.input_price:g} in, ${model.output_price:g} out" if model.input_price else ""
         return " · ".join(filter(None, [window, price, model.base_url]))
 
     choices = [Choice(each, each.selector, detail(each)) for each in models]
     start = next(
         (number for number, each in enumerate(models) if current and each.selector == current.model), 0
     )
-    if not (chosen := await Picker("Model", choices, start=start).answer()):
+    if not (chosen := await Picker("Model", choices, "Prices are per million tokens.", start).answer()):
         return None
     return {"model": chosen.selector} | ({"base_url": chosen.base_url} if chosen.base_url else {})

@@ -139,7 +139,6 @@ async def _go_to(chat: Chat, event: int) -> bool:
 
 async def _arrive(chat: Chat, branched: Branched) -> None:
     chat.attach(branched.id)
-    await chat.loaded()
     for note in branched.notes:
         chat.say(note)
     if branched.undo:

@@ -10,7 +10,7 @@ from banyan.core.errors import UsageError
 from banyan.core.units import format_bytes
 from banyan.core.views import ContextView, SessionDetail, UsageReport, VariableView
 from banyan.tui import look
-from banyan.tui.blocks import Card, Note, Reply
+from banyan.tui.blocks import Card, Reply
 from banyan.tui.chat import Chat
 from banyan.tui.slash.registry import Commands
 
@@ -80,5 +80,5 @@ async def _aside(chat: Chat, question: str) -> None:
     """Ask a side question that leaves the history alone"""
     asking = chat.link.ask(c.Aside(chat.session, chat.link.origin, question), str)
     answer = await chat.wait_for("Asking on the side", asking)
-    chat.show(Note(f"On the side, and not kept: {question}", mark="?", style=look.INFO))
+    chat.show(Card(f"On the side, and not kept: {question}", []))
     chat.show(Reply(answer))

@@ -1,0 +1,62 @@
+import asyncio
+
+from support.lab import Latch, roles, until
+from support.model_server import cell, http_error, reply
+
+
+async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, at_terminal):
+    latch = Latch()
+    spawn = "for name in ('quick', 'broken', 'slow', 'stuck'): await rlm(name, name=name + '-child')"
+    script = roles(
+        root=[cell(spawn, usage=(1000, 0, 0)), reply("Waiting.", usage=(0, 0, 0))],
+        quick=[reply("First line. " * 30 + "A needle.", usage=(2000, 0, 0))],
+        broken=[http_error(400, {"error": {"message": "no such thing"}})],
+        slow=[latch.holding(reply("Started.")), lambda seen: reply(f"Heard {seen.last.split()[-1]}.")],
+        stuck=[Latch().holding(reply("never"))],
+    )
+    session = await lab.start(script, price="3,15", name="top")
+    async with at_terminal(lab, session=session.id, size=(120, 30)) as person:
+        await person.sees("● 2 running  ✗ 1 failed", "Waiting for 2 children")
+        person.press("left")
+        await person.sees("▾ top", "for 2 children", "2k  $0.0060", "← fold")
+        [top] = [row.split() for row in person.screen.splitlines() if "▾ top" in row]
+        own, whole = (float(figure.removesuffix("k")) for figure in top[-4::2])
+        assert round(whole - own, 1) == 2
+        person.press("left")
+        await person.sees("▸ top", without=["slow-child"])
+        person.press("right", "tab", "tab", "tab")
+        await person.sees("Agents failed", "broken-child", without=["slow-child"])
+        person.press("escape")
+        await person.sees("slow-child")
+        person.press("/")
+        await person.sees("search transcripts too")
+        person.press(*"needle")
+        await person.sees("Nothing matches")
+        await person.does("", "quick-child", without=["slow-child"])
+        person.press("escape")
+        await person.sees("slow-child")
+
+        person.press("end", "x")
+        await person.sees("Stop stuck-child?")
+        await person.does("", "The user stopped it.", "● 1 running")
+        person.press("up", "m")
+        await person.sees("To slow-child")
+        await person.does("hurry", "─ slow-child", without=["To slow-child"])
+        await until(lambda: person.app.screen.rows.selected.agent.queued)
+        latch.open()
+        await person.sees("▌ hurry", "Heard hurry.")
+        await person.does("", "top / slow-child", "Heard hurry.")
+
+
+async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(cli, at_terminal):
+    cli.server.script = lambda seen: reply(f"Reply {seen.step}.")
+    async with at_terminal(cli, task="root") as person:
+        await person.sees("Reply 0.", without=["esc interrupt"])
+        await asyncio.to_thread(cli.kill_daemon)
+        await person.does("again", "Reply 1.", without=["esc interrupt"])
+        await asyncio.to_thread(cli, "shutdown")
+        await person.sees("The daemon was shut down")
+        assert not (cli.home / "daemon.json").exists()
+        await asyncio.to_thread(cli, "send", "root", "from elsewhere")
+        await person.sees("from elsewhere", "Reply 2.", without=["shut down"])
+        assert person.screen.count("Reply 1.") == 1

@@ -1,0 +1,116 @@
+import json
+
+from banyan.core import commands
+from banyan.store import keys
+from banyan.store.home import Home
+from support.lab import roles, until
+from support.model_server import cell, reply
+
+
+async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_terminal):
+    lab.server.script = roles(
+        root=[
+            cell("table = list(range(1000))"),
+            reply("Ready."),
+            cell("await goal.complete()"),
+            reply("Met."),
+        ],
+        other=reply("Aside answer."),
+        compaction=reply("A summary."),
+    )
+    async with at_terminal(lab) as person:
+        await person.does("/usage", "There is no session yet")
+        await person.does("/effort sideways", "'sideways' is not one of")
+        await person.does("/name mine", "will be named mine")
+        await person.does("root", "Ready.", "─ mine ─")
+        await person.does("/thinking low", "scripted low")
+        await person.does("/vars", "table  list")
+        await person.does("/context", "system prompt", "cell output")
+        await person.does("/usage", "purpose", "mine ")
+        await person.does("/btw what now?", "Aside answer.")
+        await person.does("/goal --budget 50k finish it", "Met.", "Goal complete", without=["esc interrupt"])
+        assert "what now" not in lab.turns()[-1].text
+        assert 50_000 < person.chat.settings.max_tokens < 60_000
+        await person.does("/gate test -e done", "· gated")
+        await person.does("/gate off", "There is no gate.")
+        await person.does("/sandbox read-only", "· read-only")
+        await person.does("/heartbeat 2h look again", "(2h) is active")
+        await person.does("/heartbeat cancel", "(2h) is cancelled")
+        await person.does("/compact", "Compacted", "A summary.")
+        await person.does("/export jsonl out.jsonl", "Wrote")
+        await person.does("/export out.jsonl", "exists")
+        assert json.loads((lab.project / "out.jsonl").read_text().splitlines()[1])["name"] == "mine"
+        await person.does("/help", "Open or fold all cells")
+        await person.does("/new", "Describe a task")
+        await person.does("/resume", "Resume a session")
+        await person.does("", "Compacted", "─ mine ─")
+
+
+async def test_rewinding_restores_files_and_the_tree_leads_back(lab, at_terminal):
+    def script(seen):
+        last = seen.messages[-1]
+        word = last.text.split()[-1]
+        if last.role == "tool":
+            return reply(f"Wrote {word}.")
+        return cell(f"open('state', 'w').write({word!r}); print({word!r})")
+
+    lab.server.script, state = script, lab.project / "state"
+    async with at_terminal(lab) as person:
+        for word in ("one", "two"):
+            await person.does(word, f"Wrote {word}.", without=["esc interrupt"])
+        await person.does("/rewind", "Rewind to before")
+        await person.does("", "Restore the files too")
+        await person.does("", "Rewound.", "> two", "Wrote one.", without=["Wrote two."])
+        assert state.read_text() == "one"
+        person.press("ctrl+c")
+        await person.does("three", "Wrote three.", without=["esc interrupt"])
+        await person.does("/tree", "├ two", "you are here")
+        person.press("up")
+        await person.does("", "Restore the files too")
+        await person.does("", "Wrote two.", "Rewound.", without=["Wrote three."])
+        assert state.read_text() == "two"
+        await person.does("/fork copy", "─ copy ─", "Wrote two.")
+
+
+async def test_lessons_are_read_with_their_evidence_approved_and_reverted(lab, at_terminal):
+    run = await lab.run([cell("print('needs', 'make -j1')"), reply("ok")])
+    edit = {"action": "create", "kind": "memory", "title": "Build", "content": "Build serially."}
+    edit |= {"expected": "fewer failures", "evidence": [run.of("cell_ended")[0].id]}
+    lab.server.script = [reply(json.dumps({"edits": [edit]}))]
+
+    async def status():
+        return (await lab.runtime._execute(commands.ListLessons(), list))[0].status
+
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.does("/refine about the build", "1 lesson written")
+        await person.does("/lessons", "1 to review", "+ Build serially.", "needs make -j1", "a approve")
+        person.press("a")
+        await person.sees("0 to review, 1 active", "x retire")
+        assert await status() == "active"
+        person.press("r")
+        await person.sees("Revert Build?")
+        await person.does("", "There are no lessons")
+        assert await status() == "reverted"
+
+
+async def test_the_first_start_asks_for_a_model_and_then_sends_the_task(lab, at_terminal):
+    lab.server.script = [reply("Hello.")]
+    async with at_terminal(lab, has_model=False, task="hi") as person:
+        await person.sees("Welcome", "Paste an API key", "Sign in", "embedded model")
+        person.press("down", "down")
+        await person.does("", "The server's URL")
+        person.press("ctrl+u")
+        await until(lambda: not person.app.focused.value)
+        await person.does(lab.server.url, "scripted")
+        await person.does("", "Hello.")
+        assert lab.server.url in (lab.home / "config.toml").read_text()
+
+        await person.does("/login", "Paste an API key")
+        await person.does("", "Whose key?")
+        await person.does("", "The key for anthropic")
+        await person.does("made up", "The key holds a space")
+        await person.does("", "Whose key?")
+        await person.does("", "The key for anthropic")
+        await person.does("made-up-key", "anthropic:claude", without=["made-up-key"])
+        assert keys.read(Home(lab.home)) == {"ANTHROPIC_API_KEY": "made-up-key"}
+    assert "made" not in (lab.home / "typed.jsonl").read_text()

@@ -1,0 +1,119 @@
+"""The real command, in a real terminal."""
+
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support.lab import blocks_until, wait_until
+from support.model_server import cell, reply
+
+BANYAN = f"{shlex.quote(sys.executable)} -P -m banyan"
+
+
+class Tmux:
+    def __init__(self, cli):
+        self._cli = cli
+        self("new-session", "-d", "-x", "80", "-y", "24", "sh")
+
+    def __call__(self, *arguments):
+        command = ["tmux", "-u", "-f", "/dev/null", "-S", "../tmux", *arguments]
+        options = {"cwd": self._cli.project, "env": self._cli.env, "text": True, "check": True}
+        return subprocess.run(command, capture_output=True, **options).stdout
+
+    def enter(self, text):
+        self("send-keys", "-l", f"{text}\r")
+
+    def sees(self, text):
+        return wait_until(lambda: text in (screen := self("capture-pane", "-p", "-J", "-S", "-")) and screen)
+
+    @property
+    def modes(self):
+        return self("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}").split()
+
+    @property
+    def interface(self):
+        [process] = psutil.Process(int(self("display", "-p", "#{pane_pid}"))).children()
+        return process
+
+    def assert_restored(self, mark):
+        wait_until(lambda: not psutil.Process(int(self("display", "-p", "#{pane_pid}"))).children())
+        assert self.modes == ["0", "0", "1"]
+        self.enter(f"stty -a | grep -q ' icanon' && echo {mark}-$((6*7))")
+        self.sees(f"{mark}-42")
+
+
+@pytest.fixture
+def tmux(cli):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    tmux = Tmux(cli)
+    yield tmux
+    tmux("kill-server")
+
+
+def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal_whole(cli, tmux):
+    tall = "\n\n".join(f"Paragraph {number}." for number in range(60))
+    cli.server.script = [cell(f"print('at', 'work'); await bash({blocks_until('go')!r})"), reply(tall)]
+    tmux.enter(f"seq 1000 1040; NO_COLOR=1 EDITOR='echo from the editor >' {BANYAN} --name job")
+    tmux.sees("Describe a task")
+    tmux("send-keys", "C-g")
+    tmux.sees("> from the editor")
+    tmux.enter("")
+    tmux.sees("at work")
+    assert "[3" not in tmux("capture-pane", "-p", "-e").replace("[39m", "")
+    tmux("send-keys", "C-d")
+    tmux.sees("job goes on working")
+    tmux.assert_restored("detached")
+
+    tmux.enter(f"{BANYAN} attach job")
+    tmux.sees("esc interrupt")
+    tmux.interface.kill()
+    tmux.sees("Killed")
+    tmux("pipe-pane", f"cat > {shlex.quote(str(cli.root / 'written'))}")
+    tmux("send-keys", "-l", f"{BANYAN} attach job; echo left-$((6*7))\n")
+    written = cli.root / "written"
+    wait_until(lambda: written.exists() and b"interrupt" in written.read_bytes())
+    (cli.project / "go").touch()
+    tmux.sees("Paragraph 59.")
+    tmux.interface.send_signal(signal.SIGTERM)
+    assert "1000\n1001" in tmux.sees("left-42")
+    tmux.assert_restored("killed")
+    assert b"\x1b[2J" not in written.read_bytes() and b"\x1b[3J" not in written.read_bytes()
+
+
+def test_t4_a_crash_restores_the_terminal_and_shows_no_stack_trace(cli, tmux):
+    (cli.project / "faulty.py").write_text(
+        "from banyan.cli.main import main\nfrom banyan.tui.chat import Chat\nChat.update_status = None\nmain()"
+    )
+    tmux.enter(f"{shlex.quote(sys.executable)} faulty.py")
+    assert "Traceback" not in tmux.sees("The interface failed")
+    tmux.assert_restored("crashed")
+    assert "TypeError" in (cli.home / "terminal-crash.log").read_text()
+
+
+def test_t5_without_a_terminal_nothing_becomes_a_paid_prompt(cli):
+    assert "banyan run" in cli("Fix the build", code=2)[1]
+    assert "needs a terminal" in cli("attach", "job", code=2)[1]
+    assert not cli.home.exists() and not cli.server.requests
+    cli.server.script = [reply("All well.")]
+    cli("run", "root", "--name", "job")
+    assert [row.split()[1] for row in cli("agents")[0].splitlines()] == ["name", "job"]
+
+
+def test_the_first_screen_needs_nothing_heavy():
+    code = "import sys, banyan.cli.interactive, banyan.tui.terminal; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    heavy = {
+        "banyan.runtime",
+        "banyan.models",
+        "banyan.tui.slash",
+        "sqlite3",
+        "markdown_it",
+        "pygments.lexers",
+    }
+    assert heavy.isdisjoint(loaded.split())
