@@ -52,8 +52,8 @@ class Namespace:
         notices = []
         if names := ", ".join(name for name in changed if name in self.helpers):
             notices.append(
-                f"[You replaced or deleted a helper: {names}. "
-                f"`from {HELPERS_MODULE} import {names}` brings it back. "
+                f"[You replaced or deleted a helper: {names}. `import {names}` brings it back, and "
+                f"`from {HELPERS_MODULE} import {names}` always does. "
                 "A value of yours under a helper's name does not survive a restart.]"
             )
         if "context" in changed:
