@@ -55,6 +55,9 @@ def test_a_stored_key_is_used_hidden_and_second_to_the_environment(cli):
 
     cli.server.script = lambda seen: reply(seen.headers.get("authorization", "none"))
     assert cli("run", "root", env={"BANYAN_API_KEY": "other"})[0] == "Bearer other\n"
+    other = cli.root / "other"
+    cli("login", "xai", "--home", other, input=KEY.encode())
+    assert "xai:" in cli("models", "--home", other)[0] and "xai:" not in cli("models")[0]
     assert "server" in cli("logout")[1]
     assert cli("run", "root")[0] == "none\n"
 

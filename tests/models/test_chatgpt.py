@@ -99,9 +99,9 @@ async def test_signing_in_registers_our_own_client_and_logging_out_ends_it(plan)
     assert stat.S_IMODE(plan.home.sign_in.stat().st_mode) == 0o600
 
     provider = await plan.open()
-    assert codes(await ask(provider, temperature=0.5)) == ["1"]
+    assert codes(await ask(provider)) == ["1"]
     sent = json.loads(plan.cloud.calls[0].body)
-    assert sent["store"] is False and not sent.keys() & {"max_output_tokens", "temperature"}
+    assert sent["store"] is False and "max_output_tokens" not in sent
     assert provider.cost_usd(Tokens(1, 0, 1)) is None and plan.bench.notices == []
     assert accounts.forget(plan.home, "chatgpt") and not plan.home.sign_in.exists()
     with pytest.raises(ProviderError, match="banyan login chatgpt"):

@@ -126,6 +126,7 @@ async def test_bedrocks_failures_are_classified_after_one_attempt(bench, bedrock
         ("claude-opus-5-5", "anthropic", "/v1/messages", "anthropic/models/claude-opus-5-5:streamRawPredict"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The load_credentials_from_file method")
 async def test_vertex_renews_its_token(bench, quiet, tmp_path, name, protocol, path, ending):
     from cryptography.hazmat.primitives import serialization as s
     from cryptography.hazmat.primitives.asymmetric import rsa

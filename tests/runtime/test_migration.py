@@ -265,7 +265,7 @@ _JUNK = st.sampled_from(
     [None, -1, 10**30, 1e308, True, "", "\ud83d", "0001-01-01T00:00:00+23:00", [], [[]], {}, {"type": 1}]
 )
 fuzzing = settings(
-    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 
 

@@ -46,7 +46,7 @@ async def _report(migrated: Migrated, as_json: bool, *, is_one: bool) -> None:
     for view in views:
         say(f"If you go on with {view.name}, it will work in {view.cwd}, on {view.model or view.base_url}.")
     if migrated.lessons:
-        say(f"These lessons await your review: {listing(migrated.lessons)}. See: banyan lessons list")
+        say(f"These lessons await your review: {listing(migrated.lessons)}. See: banyan lessons list --all")
     elif not (views or migrated.notes):
         say("There was nothing new to import.")
     if as_json:

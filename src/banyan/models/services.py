@@ -143,6 +143,7 @@ ALIASES = {
     "google-vertex": "vertex",
     "azure-openai-responses": "azure",
     "openai-chatgpt": CHATGPT,
+    "openai-codex": CHATGPT,  # Only the name that Prime Agent has for the plan. The sign-in is our own.
     "vercel-ai-gateway": "vercel",
 }
 

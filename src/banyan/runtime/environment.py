@@ -10,7 +10,7 @@ import msgspec
 
 from banyan.core.events import BaseEvent, Configured, Protected, SessionStarted
 from banyan.models.catalog import KEY_VARIABLES
-from banyan.store.home import write_private
+from banyan.store.home import KEYS_HOME_VARIABLE, write_private
 
 E = TypeVar("E", bound=BaseEvent)
 
@@ -60,7 +60,8 @@ class Environment:
         return {
             name: value
             for name, value in self.variables.items()
-            if name in passed or not (is_secret(name) or any(key in value for key in keys))
+            if name in passed
+            or not (is_secret(name) or name == KEYS_HOME_VARIABLE or any(key in value for key in keys))
         }
 
     def has_secret(self, text: str) -> bool:

@@ -70,7 +70,9 @@ class _Import:
             return os.path.realpath(given)
         if os.path.isabs(recorded) and os.path.isdir(recorded):
             return os.path.realpath(recorded)
-        self.notes.append(f"The folder {recorded} does not exist here, so this one takes its place.")
+        self.notes.append(
+            f"The folder {recorded} does not exist here, so {self._command.origin.cwd} takes its place."
+        )
         return self._command.origin.cwd
 
     def settings(self, cwd: str, recorded_model: tuple[str, str] | None) -> Settings:
@@ -82,6 +84,10 @@ class _Import:
             service, usual = SERVICES.get(ALIASES.get(provider, provider)), default_model(env)
             is_best = service and name and (service.key(env) or service.name in CLOUDS or usual == LOCAL)
             settings = replace(settings, model=f"{service.name}:{name}" if service and is_best else usual)
+            if settings.model == LOCAL:
+                self.notes.append(
+                    "No key was found. To go on with more than the embedded model, pass --model."
+                )
         idle = replace(settings, autonomous=False, goal=False, gate=(), protect=(), tools=(), mcp_config=())
         settings, gaps = confinement.enforceable(idle)
         self.notes += [*warnings, *gaps]

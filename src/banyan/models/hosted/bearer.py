@@ -60,7 +60,8 @@ class GoogleBearer(Bearer):
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
         gcloud = Path(env.get("CLOUDSDK_CONFIG") or Path(env.get("HOME", ""), ".config", "gcloud"))
         usual = gcloud / "application_default_credentials.json"
-        file = env.get("GOOGLE_APPLICATION_CREDENTIALS") or (usual.is_file() and str(usual))
+        given = env.get("GOOGLE_APPLICATION_CREDENTIALS")
+        file = Path(env.get("PWD", ""), given) if given else usual if usual.is_file() else None
         library: Any = google.auth
         try:
             found = library.load_credentials_from_file(file, scopes) if file else library.default(scopes)
