@@ -1,15 +1,22 @@
 """`banyan eval run` as a person uses it, in front of a scripted model."""
 
 import json
+import shlex
+import signal
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 import banyan.evals
 from banyan import exports
 from banyan.evals.folder import read
-from support.lab import Latch, roles, task_of, until, wait_until
+from support.lab import Latch, is_gone, pid_in, roles, task_of, until, wait_until
+from support.model_server import ModelServer
+from support.providers import KEY, ROUTES
 from support.script import cell, http_error, reply
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "evals"
@@ -301,3 +308,63 @@ def test_bad_input_is_refused_before_anything_is_made(cli):
     assert "holds other files" in cli("eval", "run", "tasks.jsonl", "--out", ".", code=2)[1]
     assert sorted(path.name for path in cli.project.iterdir()) == ["bad.toml", "tasks.jsonl"]
     assert cli.server.requests == []
+
+
+SDK_CALLS = {
+    "anthropic": "import anthropic\nwith anthropic.Anthropic().messages.stream(model='dear', max_tokens=9000, "
+    "messages=[{'role': 'user', 'content': input()}]) as s: print(s.get_final_text())",
+    "openai": "import openai\nfor e in openai.OpenAI().responses.create(model='dear', stream=True, store=False, "
+    "input=[{'role': 'user', 'content': input()}]): print(getattr(e, 'delta', ''), end='')",
+}
+
+
+@pytest.mark.parametrize("route", SDK_CALLS)
+def test_a_harness_on_a_providers_own_sdk_is_held_to_the_model_and_the_budget(cli, route):
+    protocol, model, key, url = ROUTES[route]
+    write_tasks(cli, {"prompt": "Say yes.", "answer": "yes"})
+    arm = f"sdk={shlex.join([sys.executable, '-c', SDK_CALLS[route]])}"
+    with ModelServer([reply("yes", usage=(300, 200, 7))], protocol) as server:
+        env = {key: KEY, url: server.url, "BANYAN_BASE_URL": ""}
+        cli(
+            "eval",
+            "run",
+            "tasks.jsonl",
+            "--out",
+            "out",
+            "--model",
+            model,
+            "--arm",
+            arm,
+            "--attempt-tokens",
+            "2k",
+            env=env,
+        )
+    [attempt], [seen] = attempts(cli), server.requests
+    assert (attempt.score, seen.body["model"], seen.max_output_tokens < 2000) == (
+        1,
+        model.split(":")[1],
+        True,
+    )
+    spent = attempt.spent["root"]
+    assert (spent.input_tokens, spent.cached_tokens, spent.output_tokens, spent.cost_usd > 0) == (
+        300,
+        200,
+        7,
+        True,
+    )
+
+
+def test_ctrl_c_at_a_terminal_books_what_was_spent_and_ends_the_attempts_jobs(cli):
+    write_tasks(cli, {"prompt": "serve", "answer": "ok"})
+    (shared := cli.root / "shared").mkdir()
+    latch = Latch()
+    start = cell(f"await bash('echo $$ > {shared}/pid; sleep 600', service=True)")
+    cli.server.script = roles(serve=[start, latch.holding(reply("ok"))])
+    terminal, running = cli.at_terminal("eval", "run", "tasks.jsonl", "--out", "out", "--allow-write", shared)
+    terminal.expect(b"0/1")
+    pid = wait_until(lambda: latch.reached.is_set() and pid_in(shared / "pid"))
+    running.send_signal(signal.SIGINT)
+    terminal.expect(b"banyan eval run out")
+    assert (running.wait(), is_gone(pid)) == (130, True)
+    assert [each.reason for each in attempts(cli)] == ["The evaluation was stopped."]
+    assert booked(cli) > billed(cli) > 0

@@ -68,7 +68,7 @@ class Runtime(Client):
     ) -> Session:
         """Go on with a paused or stopped session. After a restart, pass the functions that it was started with."""
         self._service.supply(session, Functions(tools, split_gates(gate)[1]))
-        await self._execute(commands.Send(session, None, origin()), int)
+        await self._execute(commands.Send(session, None, origin(home=self._home)), int)
         return await self.session(session)
 
     @property

@@ -39,9 +39,7 @@ class Progress:
 
     def begin(self, finished: int, total: int) -> None:
         self._finished, self._total = finished, total
-        self.say(
-            f"{total - finished:,} attempts to run" + f"; {finished:,} are finished" * bool(finished) + "."
-        )
+        self.say(f"Attempts to make: {total - finished:,} of {total:,}.")
         self._task = self._bar.add_task("", total=total, completed=finished)
         if sys.stderr.isatty():
             self._bar.start()

@@ -50,6 +50,11 @@ def evaluate() -> None:
     """Run benchmarks and your own tasks, and report on the results."""
 
 
+def adopt_stored_keys() -> None:
+    """Attempts run in homes of their own, so the keys of the person's home reach them as variables."""
+    os.environ.update(origin(home=base.home().path).env)
+
+
 @command("run")
 @click.argument("target", type=Text())
 @_data_option
@@ -107,13 +112,13 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
     from banyan.cli.eval_progress import Progress
     from banyan.evals import evaluation, folder, reports
 
+    adopt_stored_keys()
     is_results = folder.holds_results(Path(target))
     config = _config(target, is_results, flags)
     out = out or (Path(target).resolve() if is_results else evaluation.default_folder(config))
     again = f"banyan eval run {shlex.quote(os.path.relpath(out))}" + (
         f" --ray {shlex.quote(ray)}" if ray else ""
     )
-    hide = [base.home().path, *([Path(target)] if os.path.isfile(target) else [])]
     this = asyncio.current_task()
     assert this is not None
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -121,7 +126,7 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
             asyncio.get_running_loop().add_signal_handler(number, this.cancel)
     try:
         with Progress() as progress:
-            summary = await evaluation.evaluate(config, out, progress, ray=ray, hide=hide)
+            summary = await evaluation.evaluate(config, out, progress, ray=ray, hide=[base.home().path])
     except asyncio.CancelledError:
         say(f"Stopped. Go on with: {again}")
         return 130
@@ -135,11 +140,11 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
     if not summary.unfinished:
         return 0
     if summary.out_of_budget:
-        say(f"The budget ran out, with {summary.unfinished:,} attempts to go.")
+        say(f"The budget ran out. Attempts left: {summary.unfinished:,}.")
         say(f"To go on, give a higher --max-tokens or --max-cost to: {again}")
         return 3
     why = "Too many attempts in a row failed. " * summary.gave_up
-    say(f"{why}{summary.unfinished:,} attempts have no score. Try them again with: {again}")
+    say(f"{why}Attempts with no score: {summary.unfinished:,}. Try them again with: {again}")
     return 1
 
 
@@ -188,7 +193,7 @@ def _with_own_model(settings: dict[str, Any]) -> dict[str, Any]:
     from banyan.runtime.config import session_settings
 
     here = origin()
-    own, warnings = session_settings(base.home(), Path(here.cwd), here.env, {})
+    own, warnings = session_settings(base.home(), Path(here.cwd), here.env, {"model": settings.get("model")})
     for warning in warnings:
         say(warning)
     usual = picked(Settings(), _CARRIED)
@@ -233,6 +238,7 @@ async def score(
     from banyan.evals.saved import score_file
     from banyan.evals.suite import open_benchmark
 
+    adopt_stored_keys()
     settings = (
         as_settings(_with_own_model(given({"model": judge, "base_url": base_url})))
         if judge or base_url
@@ -242,7 +248,12 @@ async def score(
     scores = [line.score for line in lines if line.score is not None]
     failed = [line for line in lines if line.error]
     if as_json:
-        show_json(lines)
+        show_json(
+            [
+                {"score": each.score, "metrics": each.metrics, "note": each.note, "error": each.error}
+                for each in lines
+            ]
+        )
     else:
         rows = [
             [line.place, "" if line.score is None else f"{line.score:.4g}", line.error or line.note]

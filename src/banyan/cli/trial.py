@@ -39,11 +39,13 @@ _CARRIED = (
 @json_option
 async def trial(lesson: str, tasks: Path | None, ray: str | None, as_json: bool, **flags: Any) -> None:
     """Run tasks with a lesson and without it, and promote it if that shows that it helps."""
+    from banyan.cli.evals import adopt_stored_keys
     from banyan.evals.config import picked
     from banyan.evals.trials import Trial
     from banyan.learning.task_files import read_tasks
     from banyan.runtime.config import project_of, session_settings
 
+    adopt_stored_keys()
     tried, here, home = (
         latest(await ask(commands.ListLessons(lesson), list[LessonView])),
         origin(),

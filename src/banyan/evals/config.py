@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -17,6 +17,7 @@ from banyan.core.text import listing
 from banyan.core.usage import Price
 from banyan.evals import benchmarks
 from banyan.runtime.config import SettingsFile, layer
+from banyan.runtime.models import with_model
 
 Positive = Annotated[int, Meta(ge=1)]
 Table = dict[str, Any]
@@ -28,7 +29,7 @@ BUILT_IN_ARMS: dict[str, Table] = {
     **{f"no-{feature}": {"without": [feature]} for feature in get_args(Feature)},
     "no-lessons": {"without": ["refinement", *get_args(Kind)]},
 }
-MAY_CHANGE = ("max_tokens", "max_cost", "concurrency", "retries", "keep_workspaces")
+MAY_CHANGE = ("max_tokens", "max_cost", "concurrency", "retries", "keep_workspaces", "file")
 """What may differ when an evaluation is resumed, since no score depends on it."""
 
 
@@ -60,6 +61,15 @@ class Config(Struct, frozen=True, kw_only=True):
     concurrency: Positive | None = None
     retries: Annotated[int, Meta(ge=0)] = 1
     keep_workspaces: bool = False
+    file: str | None = None
+    """The TOML file that it came from, which attempts may not read."""
+
+    def settings_of(self, arm: str) -> Table:
+        """What is said of the config's model does not hold for an arm that names another provider's."""
+        own, shared = self.arms[arm].settings, as_settings(self.settings)
+        if "base_url" not in own:
+            shared = with_model(shared, own.get("model"))
+        return merged(picked(shared, list(self.settings)), own)
 
 
 def read_config(path: Path) -> Table:
@@ -80,7 +90,7 @@ def read_config(path: Path) -> Table:
     values |= checked({key: values.get(key) for key in ("max_tokens", "max_cost")}, folder, file.where)
     if not isinstance(values.get("benchmark"), str):
         raise UsageError(f'{path} needs a line such as: benchmark = "tasks.jsonl"')
-    values["benchmark"] = located(values["benchmark"], folder)
+    values |= {"benchmark": located(values["benchmark"], folder), "file": str(path.resolve())}
     if isinstance(values.get("data"), str):
         values["data"] = str((folder / os.path.expanduser(values["data"])).resolve())
     if isinstance(values.get("tasks"), list):
@@ -139,7 +149,7 @@ def checked(values: Mapping[str, Any], folder: Path, where: Callable[[str], str]
     return picked(layer(Settings(), values, folder, os.environ, where), names)
 
 
-def picked(settings: Settings, names: list[str] | tuple[str, ...]) -> Table:
+def picked(settings: Settings, names: Sequence[str]) -> Table:
     """Those of the named settings that are set, as JSON data that `apply` takes back."""
 
     def plain(value: Any) -> Any:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -19,7 +19,7 @@ from banyan.core.usage import Usage
 from banyan.core.version import VERSION
 from banyan.evals import benchmarks
 from banyan.evals.benchmark import Task
-from banyan.evals.config import MAY_CHANGE, Config, as_settings, merged
+from banyan.evals.config import MAY_CHANGE, Config, Table, as_settings, merged
 from banyan.evals.grading import require_sandbox
 from banyan.evals.results import Attempt, Manifest
 from banyan.evals.running.jobs import Job, Outcome, Slot
@@ -68,21 +68,21 @@ async def evaluate(
     config: Config, folder: Path, observer: Observer, *, ray: str | None = None, hide: Sequence[Path] = ()
 ) -> Summary:
     """Run what `folder` does not yet hold. Raises UsageError, before anything is spent, for bad input."""
-    arms = {name: as_settings(merged(config.settings, arm.settings)) for name, arm in config.arms.items()}
+    tables = {name: config.settings_of(name) for name in config.arms}
+    arms = list(map(as_settings, tables.values()))
     judge = with_model(as_settings(config.settings), config.judge)
     suite = Suite.load(config)
-    if any(settings.sandbox == "off" for settings in arms.values()):
+    if any(settings.sandbox == "off" for settings in arms):
         observer.say("The sandbox is off, so agents can read the answers and reach the network.")
     elif not ray:
         require_sandbox("Without --sandbox off, attempts run")
-    if not ray:  # A cluster's nodes may reach servers that this machine cannot.
-        await _check_models(config, [*arms.values(), judge])
+    await _check_models(config, [*arms, judge])
     if not config.settings.keys() & set(LIMITS):
         observer.say(
             f"Unless its task sets a limit, an attempt stops after {_ATTEMPT_TOKENS:,} tokens, "
             f"or in a game {_GAME_TURNS} turns."
         )
-    outputs = [folder, Path(DEFAULT_FOLDER).resolve(), *(path.resolve() for path in hide)]
+    outputs = [Path(path).resolve() for path in (folder, DEFAULT_FOLDER, config.file, *hide) if path]
     manifest = Manifest(
         version=VERSION,
         benchmark=os.path.basename(config.benchmark),
@@ -94,7 +94,9 @@ async def evaluate(
         created_at=time.time(),
     )
     secrets = (*suite.secrets, *outputs)
-    chains = [[_job(config, judge, secrets, *each) for each in chain] for chain in _chains(config, suite)]
+    chains = [
+        [_job(config, tables, judge, secrets, *each) for each in chain] for chain in _chains(config, suite)
+    ]
     slots = [job.slot for chain in chains for job in chain]
     if suite.benchmark.needs_isolation and not all(
         job.settings.get("no_network") for chain in chains for job in chain
@@ -112,7 +114,7 @@ async def evaluate(
             place = await stack.enter_async_context(
                 open_place(suite.benchmark, folder / "home", ray, observer.say)
             )
-            is_slow = any(map(is_embedded, arms.values()))
+            is_slow = any(map(is_embedded, arms))
             observer.begin(len(recorder.finished), len(slots))
             await runner.run(place, todo, config.concurrency or (1 if is_slow else place.concurrency))
         unfinished = sum(slot not in recorder.finished for slot in slots)
@@ -128,12 +130,16 @@ def _chains(config: Config, suite: Suite) -> list[list[tuple[str, Task, int]]]:
 
 
 def _job(
-    config: Config, judge: Settings, secrets: tuple[Path, ...], name: str, task: Task, repeat: int
+    config: Config,
+    tables: Mapping[str, Table],
+    judge: Settings,
+    secrets: tuple[Path, ...],
+    name: str,
+    task: Task,
+    repeat: int,
 ) -> Job:
     arm = config.arms[name]
-    settings = merged(
-        _USUAL, {"append_system_prompt": task.system}, task.settings, config.settings, arm.settings
-    )
+    settings = merged(_USUAL, {"append_system_prompt": task.system}, task.settings, tables[name])
     if settings.get("sandbox") != "off":
         settings.setdefault("no_network", True)
     if settings.get("learn") != "off":

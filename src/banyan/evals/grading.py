@@ -18,6 +18,7 @@ from banyan.runtime.host import machine_limits
 from banyan.store.home import other_homes, private_folder
 
 MAX_OUTPUT_CHARS = 1_000_000
+_GRACE_S = 30
 
 Ask = Callable[[str], Awaitable[str]]
 
@@ -69,9 +70,11 @@ async def run_job(
     env: dict[str, str],
     grant: Grant,
     settings: Settings,
-    timeout_s: float | None,
+    timeout_s: float,
 ) -> Ran:
     """Run a confined command to its end or its deadline, and end all that it started."""
+    # A job outlives its host, so it also carries a deadline of its own, for a host that is killed.
+    command = f"( (sleep {timeout_s + _GRACE_S:.0f}; kill -KILL 0) &>/dev/null & ); {command}"
     try:
         await start_job(folder, command, cwd=cwd, env=env, grant=grant, **machine_limits(settings))
         async with asyncio.timeout(timeout_s):

@@ -60,6 +60,8 @@ async def play(
         async for event in session.events():
             if isinstance(event, ev.CellEnded):
                 after_cell()
+            elif isinstance(event, ev.Notice):
+                runtime._notify(event.text)
         return await session.wait()
 
     following, refused = asyncio.create_task(follow()), asyncio.create_task(meter.refused.wait())

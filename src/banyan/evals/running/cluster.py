@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -28,7 +27,8 @@ _NAMED_RESOURCES = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 async def open_cluster(
     benchmark: Benchmark, address: str, say: Callable[[str], None]
 ) -> AsyncIterator["Cluster"]:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":  # Ray would start a cluster, which reaches out to the network by itself.
+        raise UsageError("--ray takes the address of a running cluster. Leave it out to use this machine.")
     try:
         import ray
     except ImportError:
@@ -59,7 +59,7 @@ async def open_cluster(
 class Cluster:
     def __init__(self, ray: Any, benchmark: object, say: Callable[[str], None]) -> None:
         self._ray, self._benchmark, self._say = ray, benchmark, say
-        self._actor = ray.remote(remote.Worker)
+        self._actor = ray.remote(_Worker)
         self._lacking: set[str] = set()
 
     @property
@@ -72,7 +72,7 @@ class Cluster:
             parcel = await asyncio.to_thread(remote.pack, job, _environment(job.settings.get("pass_env", ())))
             actor = self._actor.options(**self._options(job.task.resources)).remote()
             try:
-                await actor.begin.remote(self._benchmark, parcel, self._own_folders())
+                await actor.begin.remote(self._benchmark, parcel)
                 return await _serve(actor, purse, paid)
             except asyncio.CancelledError:
                 with suppress(TimeoutError, ray.exceptions.RayError):
@@ -98,9 +98,13 @@ class Cluster:
             "resources": {name: each for name, each in wanted.items() if name not in _NAMED_RESOURCES}
         }
 
-    def _own_folders(self) -> list[Path]:
-        """Ray spills objects, and so tasks with their answers, into its temporary folder."""
-        return [Path(os.environ.get("RAY_TMPDIR", "/tmp"), "ray"), Path("/tmp/ray"), Path.home() / ".ray"]
+
+class _Worker(remote.Worker):
+    def secrets(self) -> Sequence[Path]:
+        """Ray spills objects, and so answers, into its temporary folder, and keeps the cluster's token at home."""
+        import ray
+
+        return Path(ray.get_runtime_context().get_temp_dir()), Path.home() / ".ray"
 
 
 async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:

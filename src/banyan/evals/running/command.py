@@ -31,6 +31,7 @@ from banyan.runtime.environment import Environment
 from banyan.runtime.host import cancel_all
 from banyan.store.home import other_homes
 
+JOB_FOLDER = "job"
 _DEFAULT_TIME_S = 3600.0
 _MOST_ANSWER_BYTES = 10_000_000
 
@@ -62,7 +63,7 @@ async def play(
         if job.metered:
             await stack.enter_async_context(proxy.serving(own / "model"))
         running = asyncio.create_task(
-            run_job(folder / "job", line, workspace, env, grant, settings, timeout_s)
+            run_job(folder / JOB_FOLDER, line, workspace, env, grant, settings, timeout_s)
         )
         stops = [asyncio.create_task(event.wait()) for event in (meter.refused, proxy.at_limit)]
         stack.push_async_callback(cancel_all, [running, *stops])

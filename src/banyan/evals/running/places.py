@@ -17,7 +17,9 @@ from banyan.api.embedded import Runtime
 from banyan.core.errors import UsageError
 from banyan.evals.benchmark import Benchmark
 from banyan.evals.running.attempt import Attempter
+from banyan.evals.running.command import JOB_FOLDER
 from banyan.evals.running.jobs import Job, Outcome, Place, Purse
+from banyan.kernel.jobs import stop_job
 from banyan.store.home import Home, private_folder
 
 
@@ -69,6 +71,8 @@ async def open_here(
             for view in await runtime.sessions():
                 if view.parent is None and view.state == "running":
                     await Session(runtime, view.id).stop()
+            for job in scratch.glob(f"*/{JOB_FOLDER}"):
+                await stop_job(job)
             await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
             scratch.mkdir(exist_ok=True)
             if home:

@@ -89,9 +89,9 @@ class Proxy:
                 if api == "/chat/completions" and body.get("stream"):
                     body["stream_options"] = {"include_usage": True}
                 headers = {name: request.headers[name] for name in _FORWARDED if name in request.headers}
-                headers |= {"Content-Type": "application/json"} | (
-                    {"x-api-key": endpoint.key} if api == "/messages" and endpoint.key else {}
-                )
+                headers["Content-Type"] = "application/json"
+                if api == "/messages" and endpoint.key:
+                    headers["x-api-key"] = endpoint.key
                 await self._forward(
                     HttpClient(endpoint), prefix + api, headers, body, writer, model, size, tab
                 )
@@ -127,16 +127,13 @@ class Proxy:
                 writer.write(_head(status, "text/plain") + self.failure.encode())
         finally:
             http.close()
-            tokens = Tokens()
-            if status in (
-                200,
-                None,
-            ):  # With no report, as when it was cut off, the most that it can have been.
+            if status in (200, None):
+                # With no report, as when it was cut off, the most that it can have been.
                 tokens = _reported(bytes(received)) or Tokens(
                     input=size, output=min(len(received), tab.output_tokens)
                 )
-            tab.usage = Usage(tokens.input, tokens.cached, tokens.output, model.provider.cost_usd(tokens))
-            tab.hit_limit = tokens.output >= tab.output_tokens
+                tab.usage = Usage(tokens.input, tokens.cached, tokens.output, model.provider.cost_usd(tokens))
+                tab.hit_limit = tokens.output >= tab.output_tokens
             self._account.book(Amount.of(tab.usage, status == 200))
             self._played.book("root" if status == 200 else "retries", tab.usage)
 

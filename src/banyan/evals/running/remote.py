@@ -94,9 +94,13 @@ class Worker:
         self._questions: dict[int, asyncio.Future[Hold | str]] = {}
         self._numbers = count()
 
-    async def begin(self, benchmark: Benchmark, parcel: Parcel, secrets: Sequence[Path]) -> None:
+    def secrets(self) -> Sequence[Path]:
+        """What else on this machine the attempt may not read."""
+        return ()
+
+    async def begin(self, benchmark: Benchmark, parcel: Parcel) -> None:
         os.environ.update(parcel.env)
-        self._attempt = asyncio.create_task(self._run(benchmark, parcel, secrets))
+        self._attempt = asyncio.create_task(self._run(benchmark, parcel))
 
     async def end(self) -> None:
         """Stop the attempt, with its kernels and jobs."""
@@ -121,13 +125,13 @@ class Worker:
     def settle(self, call: int, usage: Usage) -> None:
         self._outbox.put_nowait(Paid(call, usage))
 
-    async def _run(self, benchmark: Benchmark, parcel: Parcel, secrets: Sequence[Path]) -> None:
+    async def _run(self, benchmark: Benchmark, parcel: Parcel) -> None:
         last: Message
         try:
             if parcel.version != VERSION:
                 raise BanyanError(f"it has Banyan {VERSION}, and the driver has {parcel.version}")
             async with open_here(benchmark, None, lambda _: None) as here:
-                job = await asyncio.to_thread(unpack, parcel, here.scratch / "parcel", secrets)
+                job = await asyncio.to_thread(unpack, parcel, here.scratch / "parcel", self.secrets())
                 last = await here.run(job, self)
         except Exception as error:
             last = BanyanError(f"The node {os.uname().nodename} could not make the attempt: {error}")
