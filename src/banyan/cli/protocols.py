@@ -1,0 +1,48 @@
+"""For editors and other programs: `acp`, `rpc` and `schema`."""
+
+import os
+import stat
+from typing import Any
+
+import click
+
+from banyan.api.client import origin
+from banyan.cli import base
+from banyan.cli.base import command
+from banyan.cli.options import given, run_options
+from banyan.core.errors import UsageError
+from banyan.daemon.client import Daemon
+
+
+@command()
+@run_options
+async def acp(**flags: Any) -> None:
+    """Be an editor's agent: speak the Agent Client Protocol on standard input and output.
+
+    The options apply to new sessions.
+    """
+    from banyan.acp.agent import Agent
+
+    modes = [os.fstat(each).st_mode for each in (0, 1) if not os.isatty(each)]
+    if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
+        raise UsageError("Standard input and output must be pipes. An editor starts this command.")
+    await Agent(Daemon(base.home()), given(flags)).serve()
+
+
+@command()
+async def rpc() -> None:
+    """Take commands on standard input and answer on standard output, as JSON Lines.
+
+    For example: echo '{"id": 1, "command": "list"}' | banyan rpc
+    """
+    from banyan.daemon.rpc import Relay
+
+    await Relay(Daemon(base.home()), origin()).serve()
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of `banyan rpc` and of the events of `--json`."""
+    from banyan.daemon.schema import document
+
+    print(document())
