@@ -160,14 +160,15 @@ def main() -> None:
             terminal.type("\x1b[D", until="activity")
             terminal.type("/", until="transcripts")
             echoes, view_rest = echoes_s(terminal), at_rest(terminal)
-        report(
-            f"a key's echo in the search of {AGENTS:,} listed agents",
-            f"median {statistics.median(echoes) * 1000:.0f} ms, worst {max(echoes) * 1000:.0f} ms; the baseline's "
-            f"{statistics.median(empty_echoes) * 1000:.0f} and {max(empty_echoes) * 1000:.0f} ms (target: a median of 50)",
-            statistics.median(echoes) <= 0.05,
+        typical, usual = statistics.median(echoes), statistics.median(empty_echoes)
+        text = (
+            f"median {typical * 1000:.0f} ms, worst {max(echoes) * 1000:.0f} ms; "
+            f"the baseline's {usual * 1000:.0f} and {max(empty_echoes) * 1000:.0f} ms (target: a median of 50)"
         )
+        report(f"a key's echo in the search of {AGENTS:,} listed agents", text, typical <= 0.05)
+        baseline = f"the baseline's {empty_rest[0]:.1%} and {empty_rest[1]:.0f} MB"
         for name, (share, memory) in (("the conversation", chat_rest), ("the Agents View", view_rest)):
-            text = f"{share:.1%} of a core and {memory:.0f} MB; the baseline's {empty_rest[0]:.1%} and {empty_rest[1]:.0f} MB"
+            text = f"{share:.1%} of a core and {memory:.0f} MB; {baseline}"
             report(f"{name} at rest", text, share <= empty_rest[0] + 0.002)
 
 

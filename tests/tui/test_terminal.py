@@ -60,7 +60,8 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     tall = "\n\n".join(f"Paragraph {number}." for number in range(60))
     cli.server.script = [cell(f"print('at', 'work'); await bash({blocks_until('go')!r})"), reply(tall)]
     tmux.enter(f"seq 1000 1040; NO_COLOR=1 EDITOR='echo from the editor >' {BANYAN} --name job")
-    tmux.sees("Describe a task")
+    tmux("send-keys", "-l", "typed ahead")
+    tmux.sees("> typed ahead")
     tmux("send-keys", "C-g")
     tmux.sees("> from the editor")
     tmux.enter("")

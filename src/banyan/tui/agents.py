@@ -86,7 +86,7 @@ class AgentsScreen(Screen[str | None]):
         Binding("m", "message"),
         Binding("x", "stop"),
         Binding("n", f"dismiss({NEW!r})"),
-        Binding("tab", "filter", priority=True),
+        Binding("tab", "filter"),
         Binding("slash", "search"),
         Binding("escape", "back"),
         Binding("q,ctrl+c,ctrl+d", "app.quit"),

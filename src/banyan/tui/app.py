@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
@@ -72,14 +73,26 @@ class BanyanApp(App[None]):
         self.chat_screen = ChatScreen(link, self.roster, opening.outset)
         self.chat = self.chat_screen.chat
         self._began_at: dict[str, float] = {}
+        self._typed_ahead: list[events.Event] | None = []
 
     def get_default_screen(self) -> Screen[None]:
         return self.chat_screen
 
-    def on_ready(self) -> None:
+    async def on_event(self, event: events.Event) -> None:
+        """Textual drops what is typed before anything has the focus."""
+        if self._typed_ahead is not None and isinstance(event, events.Key | events.Paste):
+            self._typed_ahead.append(event)
+        else:
+            await super().on_event(event)
+
+    async def on_ready(self) -> None:
         self.chat.attach(self._opening.session)
         self.chat.spawn(lambda: self.roster.follow(self._roster_changed), "roster")
         self.chat.spawn(self._open)
+        self.chat_screen.set_focus(self.chat.editor)
+        typed, self._typed_ahead = self._typed_ahead or [], None
+        for event in typed:
+            await self.on_event(event)
 
     async def _open(self) -> None:
         opening, chat = self._opening, self.chat
@@ -110,9 +123,8 @@ class BanyanApp(App[None]):
             return False
         from banyan.runtime.config import session_settings
 
-        return not session_settings(link.home, Path(link.origin.cwd), link.env, self.chat.outset.options)[
-            0
-        ].model
+        chosen, _ = session_settings(link.home, Path(link.origin.cwd), link.env, self.chat.outset.options)
+        return not chosen.model
 
     def action_agents(self) -> None:
         from banyan.tui.agents import NEW, AgentsScreen

@@ -155,7 +155,11 @@ class ReviewScreen(Screen[None]):
             self._say(f"Out of use: {lesson.title}")
         else:
             trail = await self._link.ask(c.Revert(lesson.refinement, dry_run=True), Trail)
-            reach = f"Seen by {look.counted(len(trail.seen_by), 'session')}; {len(trail.flagged)} later lessons get a flag."
+            seen, flagged = (
+                look.counted(len(trail.seen_by), "session"),
+                look.counted(len(trail.flagged), "lesson"),
+            )
+            reach = f"Seen by {seen}. {flagged} written afterwards will be flagged."
             if not await self._confirm("Revert", listing(each.title for each in trail.reverted), reach):
                 return
             await self._link.do(c.Revert(lesson.refinement))

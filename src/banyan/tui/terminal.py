@@ -48,7 +48,8 @@ def _farewell(app: BanyanApp) -> str:
     if conversation := app.chat.conversation:
         agent, session = app.chat.agent, conversation.session
         if agent and agent.state == "running":
-            return f"{agent.name} goes on working.\n  Come back: banyan attach {session}\n  Stop it:   banyan stop {session}"
+            ways = f"  Come back: banyan attach {session}\n  Stop it:   banyan stop {session}"
+            return f"{agent.name} goes on working.\n{ways}"
         return f"Come back with: banyan attach {session}"
     at_work = sum(app.roster.agents[each].state == "running" for each in app.roster.children[None])
     return f"Sessions at work: {at_work}. See them with: banyan agents" if at_work else ""
