@@ -94,6 +94,8 @@ class Benchmark(ABC):
     """What it has really been run against."""
     extra: ClassVar[str | None] = None
     """The extra of `banyan-agent` that it needs."""
+    top_score: float | None = 1
+    """The highest possible score; None if there is no such ceiling."""
     needs_isolation: ClassVar[bool] = False
     """Refuse to run with the network or without the sandbox, as when a game's server would be in reach."""
 

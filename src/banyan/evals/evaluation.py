@@ -92,6 +92,7 @@ async def evaluate(
         tasks=tuple(task.id for task in suite.tasks),
         repeats=config.repeats,
         created_at=time.time(),
+        top_score=suite.benchmark.top_score,
     )
     secrets = (*suite.secrets, *outputs)
     chains = [

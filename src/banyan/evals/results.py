@@ -23,6 +23,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     tasks: tuple[str, ...]
     repeats: int
     created_at: float
+    top_score: float | None = 1
 
 
 class Point(Struct, frozen=True):

@@ -33,7 +33,8 @@ def read_rows(path: Path) -> list[Row]:
         text = read_text(path)
     except (OSError, NotTextError) as error:
         raise UsageError(f"The tasks in {path} cannot be read: {error}.") from None
-    rows = json_rows(path, text) if text.lstrip()[:1] in ("{", "[") else _table_rows(path, text)
+    is_json = text.lstrip()[:1] in ("{", "[") or path.suffix.lower() in (".json", ".jsonl")
+    rows = json_rows(path, text) if is_json else _table_rows(path, text)
     if not (tasks := [_row(path, place, row) for place, row in rows]):
         raise UsageError(f"{path} holds no tasks.")
     return tasks
