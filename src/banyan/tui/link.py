@@ -19,6 +19,7 @@ class Link:
     def __init__(self, home: Home, origin: commands.Origin) -> None:
         self.home, self.origin = home, origin
         self.watch = Daemon(home).watch
+        self._starting, self._was_reached = asyncio.Lock(), False
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -27,6 +28,10 @@ class Link:
     async def ask(
         self, command: commands.Command, returns: type[T], notify: Callable[[str], None] = lambda _: None
     ) -> T:
+        async with self._starting:  # Otherwise each of the first few commands would launch a daemon.
+            if not self._was_reached:
+                await Daemon(self.home).execute(commands.Describe(), object, notify)
+                self._was_reached = True
         return cast(T, await Daemon(self.home).execute(command, returns, notify))
 
     async def do(self, command: commands.Command) -> None:
