@@ -1,14 +1,12 @@
 """`banyan eval run`, `score` and `list`."""
 
 import asyncio
-import json
 import os
 import shlex
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,19 +15,8 @@ from banyan.cli import base, eval_reports
 from banyan.cli.base import Text, command, json_option, say, show, show_json
 from banyan.cli.options import given, run_options
 from banyan.core.display import table
-from banyan.core.errors import BanyanError, UsageError
-from banyan.core.settings import flag
+from banyan.core.errors import BanyanError
 from banyan.core.units import format_dollars
-
-if TYPE_CHECKING:
-    from banyan.evals.config import Config
-
-# How to reach the model. The rest of a person's own settings would bend the measurement.
-_CARRIED = (
-    *("model", "base_url", "context_window", "max_output_tokens", "price", "tool_calls"),
-    *("max_retries", "retry_delay", "first_token_timeout", "stall_timeout"),
-)
-_OVERALL = {"max_tokens": "attempt_tokens", "max_cost": "attempt_cost"}
 
 _data_option = click.option(
     "--data", type=click.Path(exists=True, resolve_path=True), help="A local copy of the benchmark's data."
@@ -109,12 +96,13 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
     file.py:Class, or a folder of results. --max-tokens and --max-cost are for the whole evaluation; the other
     limits are for each attempt.
     """
+    from banyan.cli.eval_config import config_for
     from banyan.cli.eval_progress import Progress
     from banyan.evals import evaluation, folder, reports
 
     adopt_stored_keys()
     is_results = folder.holds_results(Path(target))
-    config = _config(target, is_results, flags)
+    config = config_for(target, is_results, flags)
     out = out or (Path(target).resolve() if is_results else evaluation.default_folder(config))
     again = f"banyan eval run {shlex.quote(os.path.relpath(out))}" + (
         f" --ray {shlex.quote(ray)}" if ray else ""
@@ -149,71 +137,8 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
 
 
 for _parameter in run.params:
-    if isinstance(_parameter, click.Option) and _parameter.name in _OVERALL:
+    if isinstance(_parameter, click.Option) and _parameter.name in ("max_tokens", "max_cost"):
         _parameter.help = "For the whole evaluation, with its failed attempts and its judge."
-
-
-def _config(target: str, is_results: bool, flags: dict[str, Any]) -> "Config":
-    """Flags come before the file, and the file before the person's own settings."""
-    from banyan.evals.config import Config, checked, located, make_arm, make_config, merged, read_config
-    from banyan.evals.folder import read_manifest
-
-    here, typed = Path.cwd(), given(flags)
-    typed.update((name, 0) for name in ("seed", "retries") if flags[name] == 0)
-    if is_results:
-        values = read_manifest(Path(target)).config
-    elif target.lower().endswith(".toml"):
-        values = read_config(Path(target))
-    else:
-        values = {"benchmark": located(target, here)}
-    values["options"] = values.get("options", {}) | _options(typed.pop("options", ()))
-    if arms := [each.partition("=") for each in typed.pop("arms", ())]:
-        known = values.get("arms", {})
-        values["arms"] = {
-            name: known[name]
-            if name in known and not line
-            else make_arm(name, {"command": line} if line else {}, here)
-            for name, _, line in arms
-        }
-    values |= checked({name: typed.pop(name, None) for name in _OVERALL}, here, flag)
-    values |= {name: typed.pop(name) for name in list(typed) if name in Config.__struct_fields__}
-    typed |= {name: typed.pop(own) for name, own in _OVERALL.items() if own in typed}
-    if typed.pop("network", False):
-        typed["no_network"] = False
-    settings = merged(
-        values.get("settings", {}), checked(typed, here, lambda name: flag(_OVERALL.get(name, name)))
-    )
-    return make_config(values | {"settings": settings if is_results else _with_own_model(settings)})
-
-
-def _with_own_model(settings: dict[str, Any]) -> dict[str, Any]:
-    from banyan.core.settings import Settings
-    from banyan.evals.config import picked
-    from banyan.models.catalog import default_model
-    from banyan.runtime.config import session_settings
-
-    here = origin()
-    own, warnings = session_settings(base.home(), Path(here.cwd), here.env, {"model": settings.get("model")})
-    for warning in warnings:
-        say(warning)
-    usual = picked(Settings(), _CARRIED)
-    found = {
-        name: value for name, value in picked(own, _CARRIED).items() if value != usual.get(name)
-    } | settings
-    return found if found.keys() & {"model", "base_url"} else found | {"model": default_model(here.env)}
-
-
-def _options(pairs: Sequence[str]) -> dict[str, Any]:
-    """A value is JSON if it reads as JSON, and otherwise text."""
-    options: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals or not key.strip():
-            raise UsageError(f"--option {pair}: write it as KEY=VALUE.")
-        options[key.strip()] = text
-        with suppress(ValueError):
-            options[key.strip()] = json.loads(text.lower() if text in ("True", "False") else text)
-    return options
 
 
 @command("score")
@@ -234,17 +159,18 @@ async def score(
     as_json: bool,
 ) -> int:
     """Score saved replies. Each line of FILE holds the benchmark's gold fields and a `response`."""
+    from banyan.cli.eval_config import parse_options, with_own_model
     from banyan.evals.config import as_settings
     from banyan.evals.saved import score_file
     from banyan.evals.suite import open_benchmark
 
     adopt_stored_keys()
     settings = (
-        as_settings(_with_own_model(given({"model": judge, "base_url": base_url})))
+        as_settings(with_own_model(given({"model": judge, "base_url": base_url})))
         if judge or base_url
         else None
     )
-    lines = await score_file(open_benchmark(benchmark, data, _options(options)), file, settings)
+    lines = await score_file(open_benchmark(benchmark, data, parse_options(options)), file, settings)
     scores = [line.score for line in lines if line.score is not None]
     failed = [line for line in lines if line.error]
     if as_json:
