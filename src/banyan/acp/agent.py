@@ -168,7 +168,7 @@ class Agent:
     def _conversation(self, session: str, cwd: str) -> Conversation:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise UsageError(f"{cwd!r} is not the absolute path of a folder.")
-        return Conversation(self._editor, self._daemon, session, origin(cwd))
+        return Conversation(self._editor, self._daemon, session, origin(cwd, home=self._daemon.home.path))
 
     def _keep(self, session: str, conversation: Conversation, servers: Iterable[object] | None) -> None:
         record, config = self._record(session), dict(map(_server, servers or ()))

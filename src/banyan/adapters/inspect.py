@@ -23,6 +23,7 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.text import as_text
 from banyan.core.views import Result
 from banyan.models.catalog import KEY_VARIABLES
+from banyan.store.home import KEYS_HOME_VARIABLE, private_folder
 
 __all__ = ["banyan_solver"]
 
@@ -70,11 +71,12 @@ def banyan_solver(context: str | None = None, **settings: Any) -> Solver:
 
 
 async def _run(task: str, relay: ModelRelay, options: dict[str, Any]) -> Result:
+    # With a key, set or stored, a cell could name another provider's model and go round Inspect.
     env = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+    env |= {KEYS_HOME_VARIABLE: str(private_folder() / "no-keys"), "BANYAN_API_KEY": relay.key}
 
     async def work() -> Result:
         async with relay.serving() as url, Runtime() as runtime:
-            env["BANYAN_API_KEY"] = relay.key
             session = await runtime.start(task, model="inspect", base_url=url, env=env, **options)
             return await session.wait()
 

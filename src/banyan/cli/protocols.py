@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from banyan.api.client import origin
-from banyan.cli import base
+from banyan.cli import aliases, base
 from banyan.cli.base import command
 from banyan.cli.options import given, run_options
 from banyan.core.errors import UsageError
@@ -16,6 +16,7 @@ from banyan.daemon.client import Daemon
 
 @command()
 @run_options
+@aliases.alias_options
 async def acp(**flags: Any) -> None:
     """Be an editor's agent: speak the Agent Client Protocol on standard input and output.
 
@@ -23,6 +24,7 @@ async def acp(**flags: Any) -> None:
     """
     from banyan.acp.agent import Agent
 
+    aliases.translate(flags)
     modes = [os.fstat(each).st_mode for each in (0, 1) if not os.isatty(each)]
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise UsageError("Standard input and output must be pipes. An editor starts this command.")
@@ -37,7 +39,7 @@ async def rpc() -> None:
     """
     from banyan.daemon.rpc import Relay
 
-    await Relay(Daemon(base.home()), origin()).serve()
+    await Relay(Daemon(base.home()), origin(home=base.home().path)).serve()
 
 
 @click.command()

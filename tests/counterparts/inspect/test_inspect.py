@@ -1,7 +1,6 @@
 """The real Inspect, with its own mock model as the script."""
 
 import os
-import re
 import uuid
 
 import inspect_ai
@@ -15,6 +14,8 @@ from inspect_ai.tool import tool
 from inspect_ai.util import sandbox
 
 from banyan.adapters.inspect import banyan_solver
+from banyan.store import keys
+from banyan.store.home import Home
 
 USAGE = ModelUsage(input_tokens=100, output_tokens=10, total_tokens=110)
 
@@ -117,4 +118,16 @@ def test_a_failing_model_is_an_error_and_not_a_zero(tmp_path):
 
     log = evaluate(tmp_path, script, [Sample("Go.", target="x")], banyan_solver())
     assert log.status == "error"
-    assert re.search("the provider is gone", log.error.message)
+    assert "the provider is gone" in log.error.message
+
+
+def test_a_cell_cannot_use_the_users_keys_to_go_round_inspect(tmp_path, monkeypatch, server):
+    keys.change(Home.locate(), add={"OPENAI_API_KEY": "sk-stored-in-the-home"})
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-set-in-the-shell")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+
+    def script(messages, step):
+        return messages[-1].text if step else cell("await llm('Hello', model='openai:gpt-5')")
+
+    log = evaluate(tmp_path, script, [Sample("Go.", target="x")], banyan_solver())
+    assert "OPENAI_API_KEY" in log.samples[0].output.completion and server.requests == []
