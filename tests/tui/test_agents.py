@@ -1,5 +1,7 @@
 import asyncio
 
+from banyan.daemon.protocol import read_address
+from banyan.store.home import Home
 from support.lab import Latch, roles, until
 from support.model_server import cell, http_error, reply
 
@@ -52,7 +54,9 @@ async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(
     cli.server.script = lambda seen: reply(f"Reply {seen.step}.")
     async with at_terminal(cli, task="root") as person:
         await person.sees("Reply 0.", without=["esc interrupt"])
+        killed = read_address(Home(cli.home))
         await asyncio.to_thread(cli.kill_daemon)
+        await until(lambda: read_address(Home(cli.home)) not in (None, killed))
         await person.does("again", "Reply 1.", without=["esc interrupt"])
         await asyncio.to_thread(cli, "shutdown")
         await person.sees("The daemon was shut down")

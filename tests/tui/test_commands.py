@@ -40,6 +40,9 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/export jsonl out.jsonl", "Wrote")
         await person.does("/export out.jsonl", "exists")
         assert json.loads((lab.project / "out.jsonl").read_text().splitlines()[1])["name"] == "mine"
+        person.send("/export page.html")
+        page = lab.project / "page.html"
+        await until(lambda: page.exists() and "</html>" in page.read_text())
         await person.does("/help", "Open or fold all cells")
         await person.does("/new", "Describe a task")
         await person.does("/resume", "Resume a session")

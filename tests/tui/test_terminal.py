@@ -79,6 +79,9 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     tmux("send-keys", "-l", f"{BANYAN} attach job; echo left-$((6*7))\n")
     written = cli.root / "written"
     wait_until(lambda: written.exists() and b"interrupt" in written.read_bytes())
+    painted = len(written.read_bytes())
+    frames = wait_until(lambda: (later := written.read_bytes()[painted:]).count(b"Running") > 8 and later)
+    assert b"from the editor" not in b"".join(frames.split(b"Running")[-4:])  # Only what moves is repainted.
     (cli.project / "go").touch()
     tmux.sees("Paragraph 59.")
     tmux.interface.send_signal(signal.SIGTERM)

@@ -107,7 +107,7 @@ class BanyanApp(App[None]):
                 if await self._has_no_model():
                     return chat.give_back(opening.task)
             if opening.command:
-                await self.chat_screen.submit(opening.command, is_typed=True)
+                await self.chat_screen.submit(opening.command)
         except BaseException:
             chat.give_back(opening.task)
             raise

@@ -51,10 +51,10 @@ class Block(ABC):
     @abstractmethod
     def _draw(self, width: int, is_open: bool) -> list[Strip]: ...
 
-    def _folded(self, rows: list[Strip], width: int, is_open: bool) -> list[Strip]:
+    def _folded(self, rows: list[Strip], width: int, is_open: bool, undrawn: int = 0) -> list[Strip]:
         if is_open or len(rows) <= _FOLDED_LINES + 2:
             return rows
-        more = f"  … {len(rows) - _FOLDED_LINES:,} more lines ({FOLD_KEYS[self.fold]})"
+        more = f"  … {len(rows) + undrawn - _FOLDED_LINES:,} more lines ({FOLD_KEYS[self.fold]})"
         return [*rows[:_FOLDED_LINES], look.line(Text(more, MUTED), width)]
 
 
@@ -74,8 +74,12 @@ class Prompt(Said):
     is_tight = False
 
     def _draw(self, width: int, is_open: bool) -> list[Strip]:
-        mark = Text("▌ ", look.ACCENT)
-        return self._folded(look.wrap(plain(self.text.strip(), "bold"), width, mark, mark), width, is_open)
+        mark, text = Text("▌ ", look.ACCENT), self.text.strip()
+        end = len(text) if is_open else 2 * _FOLDED_LINES * max(width, 80)  # A paste can be megabytes long.
+        rows = look.wrap(plain(text[:end], "bold"), width, mark, mark)
+        return self._folded(
+            rows, width, is_open, max(text.count("\n", end), (len(text) - end) // max(width, 1))
+        )
 
 
 class Reply(Said):

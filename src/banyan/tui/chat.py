@@ -203,8 +203,11 @@ class Chat:
                 options = {name: value for name, value in options.items() if name not in _OF_ONE_TASK}
             else:
                 await self.link.do(c.Preview(self.link.origin, self.outset.options | options))
-            if "model" in options:
-                self.outset.options.pop("base_url", None)
+            if "model" in options and "base_url" in self.outset.options:
+                from banyan.runtime.models import names_provider
+
+                if names_provider(options["model"]):
+                    del self.outset.options["base_url"]
             self.outset.options |= options
         await self.update_status()
 

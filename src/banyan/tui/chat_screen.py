@@ -26,6 +26,7 @@ from banyan.tui.sheets import Choice, Picker
 from banyan.tui.transcript import Transcript
 
 _FRAME_S = 1 / 30
+_SHELL = re.compile(r"!(!?+)(?!\[\S)(\s*\S.*)", re.DOTALL)  # But not Markdown's ![image].
 _ANSWER = re.compile(r"(?:(y|yes)|(?:n|no)(?:[\s,.:]+(.*))?)", re.IGNORECASE | re.DOTALL)
 _KEYS = {
     "enter": "enter",
@@ -147,22 +148,17 @@ class ChatScreen(Screen[None]):
             self.action_submit("follow_up")
 
     def action_submit(self, mode: Mode) -> None:
-        is_typed = not self.editor.text.startswith("[")  # A folded paste is never a command.
         if (text := self.editor.take()).strip():
             self.completion.offers = []
             self.clear_selection()
             self.transcript.follow()
-            self.chat.spawn(partial(self.submit, text, mode, is_typed=is_typed))
+            self.chat.spawn(partial(self.submit, text, mode))
 
-    async def submit(self, text: str, mode: Mode = "steer", *, is_typed: bool) -> None:
+    async def submit(self, text: str, mode: Mode = "steer") -> None:
         chat = self.chat
-        if (
-            is_typed
-            and text.startswith("!")
-            and (command := text.removeprefix("!").removeprefix("!").strip())
-        ):
-            return await chat.run_shell(command, is_private=text.startswith("!!"))
-        if is_typed and re.match(r"/[^\s/]*(\s|\Z)", text):
+        if shell := _SHELL.fullmatch(text):
+            return await chat.run_shell(shell[2].strip(), is_private=bool(shell[1]))
+        if re.match(r"/[^\s/]*(\s|\Z)", text):
             from banyan.tui import slash
 
             return await slash.run(chat, text, mode)

@@ -68,7 +68,10 @@ class Editor(TextArea):
 
     def take(self) -> str:
         """Empty the editor into the history."""
-        if (message := self.message.strip("\n")).strip():
+        message = self.message.strip("\n")
+        if _MARKER.match(self.text.lstrip("\n")) and message.startswith(("!", "/")):
+            message = f" {message}"  # What nobody could read in the editor is never run as a command.
+        if message.strip():
             self.past.add(message)
         self._steps_back = 0
         self.clear()

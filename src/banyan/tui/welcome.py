@@ -1,6 +1,8 @@
 """Finding a model: the first start, `/login` and `/model`."""
 
 import asyncio
+import sys
+import webbrowser
 from typing import Any
 
 from banyan.api import accounts
@@ -63,6 +65,8 @@ async def _follow(chat: Chat, way: str) -> dict[str, Any] | None:
         def show_url(url: str) -> None:
             chat.screen.app.copy_to_clipboard(url)
             chat.show(Card("Open this in a browser. It has been copied.", [url]))
+            if sys.platform == "darwin" or link.env.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+                asyncio.get_running_loop().run_in_executor(None, webbrowser.open, url)
 
         await chat.wait_for("Waiting for the browser", accounts.sign_in(link.home, show_url))
         provider = next(iter(set(accounts.keys_found(link.home, link.env)) - before), "")

@@ -46,8 +46,9 @@ async def _export(chat: Chat, arguments: str) -> None:
 
     word, rest = first_word(arguments)
     name = (rest if word in exports.FORMATS else arguments).strip("'\"")
-    format = word if word in exports.FORMATS else "jsonl" if name.endswith(".jsonl") else "html"
-    tree = (await chat.link.ask(c.Show(chat.session), SessionDetail)).tree
+    format = word if word in exports.FORMATS else "jsonl" if name.lower().endswith(".jsonl") else "html"
+    detail = await chat.link.ask(c.Show(chat.session), SessionDetail)
+    tree = detail.tree
     suffix = {"atif": "atif.json", "sft": "sft.jsonl"}.get(format, format)
     path = Path(chat.link.origin.cwd, os.path.expanduser(name) or f"banyan-{tree}.{suffix}")
 
@@ -63,6 +64,10 @@ async def _export(chat: Chat, arguments: str) -> None:
 
     await chat.wait_for("Exporting", write())
     chat.say(f"Wrote {path}")
+    if detail.integrity_events and format in ("atif", "sft"):
+        chat.warn(
+            f"This tree has {detail.integrity_events} integrity event(s). Read them before training on it."
+        )
 
 
 @commands.add("copy")
