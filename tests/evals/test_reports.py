@@ -131,6 +131,15 @@ def test_repeats_count_as_one_task_and_give_best_at_k(tmp_path):
     assert "With one task" in found["notes"][0]
 
 
+def test_intervals_allow_for_the_whole_range_of_the_benchmark(tmp_path):
+    zeros = [attempt(f"t{n}", 0.0, arm) for n in range(10) for arm in "ab"]
+    percent = report(results(tmp_path / "percent", zeros, top_score=100))
+    unseen = 100 * stats.binomtest(0, 10).proportion_ci().high
+    assert percent["arms"][0]["score"]["high"] == pytest.approx(unseen)
+    assert percent["differences"][0]["score"]["low"] == pytest.approx(-unseen)
+    assert report(results(tmp_path / "open", zeros, top_score=None))["arms"][0]["score"]["high"] is None
+
+
 def test_folders_are_compared_on_the_tasks_that_both_scored(tmp_path):
     spends = [1100, 1500, 1250, 900, 1800, 1300, 1000, 1400]
     old = results(tmp_path / "old", [attempt(f"t{n}", 0.0) for n in range(9)])

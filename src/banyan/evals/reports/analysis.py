@@ -26,9 +26,9 @@ def analyse(
 ) -> Report:
     """The baseline is the first arm unless given. `spends` replaces the usual fixed spends."""
     attempts = [attempt for arm in arms for attempt in arm.scored]
-    bounds = bounds_of(
-        [value for each in attempts for value in (_score(each), *(p.score for p in each.curve))]
-    )
+    scores = [value for each in attempts for value in (_score(each), *(p.score for p in each.curve))]
+    tops = {arm.manifest.top_score for arm in arms}
+    bounds = bounds_of(scores, tops.pop() if len(tops) == 1 else None)
     fixed = {axis: sorted((spends or {}).get(axis) or usual_spends(arms, axis)) for axis in SPEND}
     others = [arm for arm in arms if arm is not (baseline or arms[0])]
     return Report(
@@ -89,7 +89,7 @@ def _metric(arm: Arm, name: str) -> Figure:
     """A metric that never varies may be a count as well as a share, so its range is not assumed."""
     values = {attempt.metrics[name] for attempt in arm.scored if name in attempt.metrics}
     means = arm.means(lambda attempt: attempt.metrics.get(name))
-    return figure(means.values(), bounds_of(values) if len(values) > 1 else None)
+    return figure(means.values(), bounds_of(values, 1) if len(values) > 1 else None)
 
 
 def _by_tag(arm: Arm, bounds: Bounds) -> dict[str, dict[str, Figure]]:
@@ -134,7 +134,7 @@ def _difference(arm: Arm, baseline: Arm, bounds: Bounds) -> Difference:
     return Difference(
         arm=arm.name,
         baseline=baseline.name,
-        score=figure(scores, bounds and (-1, 1)) if scores else None,
+        score=figure(scores, bounds and (-bounds[1], bounds[1])) if scores else None,
         better=better,
         worse=worse,
         tied=len(scores) - better - worse,
@@ -171,6 +171,6 @@ def _notes(arms: Sequence[Arm], bounds: Bounds) -> Iterator[str]:
     if any(arm.by_repeat for arm in arms):
         yield "With one task, intervals are over its repeats and say nothing of other tasks."
     if not bounds:
-        yield "Scores are not confined to 0 to 1, so intervals are Student's: too narrow for few, skewed scores."
+        yield "Scores have no known range, so intervals are Student's: too narrow for few, skewed scores."
     if len(arms) > 2:
         yield "Each interval stands alone. Among many differences, 1 in 20 may exclude zero by chance."

@@ -37,8 +37,9 @@ def figure(values: Collection[float], bounds: Bounds) -> Figure:
     return Figure(found.mean, found.low, found.high, len(values))
 
 
-def bounds_of(values: Collection[float]) -> Bounds:
-    return (0, 1) if all(0 <= value <= 1 for value in values) else None
+def bounds_of(values: Collection[float], top: float | None) -> Bounds:
+    """From 0 to `top`, unless a value shows that this is not the range."""
+    return (0, top) if top and all(0 <= value <= top for value in values) else None
 
 
 def usual_spends(arms: Sequence[Arm], axis: Axis) -> list[float]:
