@@ -137,7 +137,7 @@ def main() -> None:
     with serving(script) as model, rigged(model, refine_every=0) as rig:
         cpu: tuple[list[float], list[float]] = [], []
         ours, empty = medians(
-            ROUNDS, lambda: first_echo_s(rig, cpu[0], BANYAN), lambda: first_echo_s(rig, cpu[1], *EMPTY)
+            3 * ROUNDS, lambda: first_echo_s(rig, cpu[0], BANYAN), lambda: first_echo_s(rig, cpu[1], *EMPTY)
         )
         compare("from the command to the first key's echo, with no daemon yet", ours, empty, 1.5)
         compare("the same, in CPU time", statistics.median(cpu[0]), statistics.median(cpu[1]), 1.5)

@@ -24,6 +24,7 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/name mine", "will be named mine")
         await person.does("root", "Ready.", "─ mine ─")
         await person.does("/thinking low", "scripted low")
+        await person.does("/set", "thinking = low", 'price = {"input": 3.0')
         await person.does("/vars", "table  list")
         await person.does("/context", "system prompt", "cell output")
         await person.does("/usage", "purpose", "mine ")

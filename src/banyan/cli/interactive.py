@@ -1,7 +1,7 @@
 """`banyan`, `banyan agents` and `banyan attach`: the ways into the terminal interface."""
 
+import asyncio
 import gc
-import importlib
 import os
 import sys
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ from banyan.core.views import Changes, SessionDetail
 if TYPE_CHECKING:
     from banyan.tui.app import Opening
 
+_START_UP_S = 2
+
 
 @command()
 @launch_options
@@ -28,7 +30,7 @@ async def chat(**typed: Any) -> None:
 
     Leaving does not stop the agent.
     """
-    _load_interface('Nothing was started. In a script, use: banyan run "TASK"')
+    _prepare_interface('Nothing was started. In a script, use: banyan run "TASK"')
     from banyan.tui.app import Opening
     from banyan.tui.chat import Outset
 
@@ -43,7 +45,7 @@ async def chat(**typed: Any) -> None:
 @session_argument
 async def attach(session: str) -> None:
     """Open a session, or any of its children, in the terminal."""
-    _load_interface(f"In a script, use: banyan log {session}")
+    _prepare_interface(f"In a script, use: banyan log {session}")
     from banyan.tui.app import Opening
 
     await _interact(Opening((await ask(commands.Show(session), SessionDetail)).id))
@@ -54,7 +56,7 @@ async def attach(session: str) -> None:
 async def agents(as_json: bool) -> None:
     """Watch every agent, live. With no terminal, list them once."""
     if _has_terminal() and not as_json:
-        _load_interface("")
+        _prepare_interface("")
         from banyan.tui.app import Opening
 
         return await _interact(Opening(command="/agents"))
@@ -77,13 +79,11 @@ def _has_terminal() -> bool:
     return all(each and each.isatty() for each in streams) and os.environ.get("TERM") != "dumb"
 
 
-def _load_interface(advice: str) -> None:
+def _prepare_interface(advice: str) -> None:
     if not _has_terminal():
         raise UsageError(f"The interface needs a terminal. {advice}")
-    gc.disable()  # Imports make no garbage, and searching them for some delays the first screen.
-    importlib.import_module("banyan.tui.terminal")
-    gc.freeze()
-    gc.enable()
+    gc.disable()  # Starting up makes little garbage, and searching for it delays the first screen.
+    asyncio.get_running_loop().call_later(_START_UP_S, gc.enable)
 
 
 async def _interact(opening: "Opening") -> None:

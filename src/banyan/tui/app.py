@@ -68,7 +68,8 @@ class BanyanApp(App[None]):
     def __init__(self, link: Link, opening: Opening) -> None:
         super().__init__(ansi_color=True)
         self.register_theme(_THEME)
-        self.theme = _THEME.name
+        self.set_reactive(App.theme, _THEME.name)  # Assigning it would have every style parsed twice.
+        self.stylesheet.set_variables(self.get_css_variables())
         self._opening, self.roster = opening, Roster(link)
         self.chat_screen = ChatScreen(link, self.roster, opening.outset)
         self.chat = self.chat_screen.chat

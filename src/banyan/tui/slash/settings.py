@@ -2,8 +2,11 @@
 
 from typing import get_args
 
+from msgspec import to_builtins
+
 from banyan.core.errors import UsageError
 from banyan.core.settings import SETTING_NAMES, HostSettings, Sandbox, Settings, Thinking
+from banyan.core.text import as_text
 from banyan.tui import welcome
 from banyan.tui.blocks import Card
 from banyan.tui.chat import Chat
@@ -66,7 +69,7 @@ async def _set(chat: Chat, arguments: str) -> None:
     if not name:
         now, usual = await chat.update_status(), Settings()
         changed = [each for each in now.__struct_fields__ if getattr(now, each) != getattr(usual, each)]
-        rows = [f"{each.replace('_', '-')} = {getattr(now, each)}" for each in changed]
+        rows = [f"{each.replace('_', '-')} = {as_text(to_builtins(getattr(now, each)))}" for each in changed]
         return chat.show(Card("Settings that differ from the defaults", rows))
     if not value:
         raise UsageError("Give a name and a value, as in /set max-cost 5.")
