@@ -31,7 +31,7 @@ _REPLACED_FLAGS = {
     "--no-extensions --no-skills --no-prompt-templates --no-context-files": "Use --bare.",
     "--skill": "Put the skill in .agents/skills or ~/.agents/skills.",
     "--prompt-template": "Put the template in .banyan/prompts, or give it as the task: @FILE.",
-    "--theme --no-themes": "It takes your terminal's colours, and honours NO_COLOR.",
+    "--theme --no-themes": "It takes your terminal's colours.",
     "--offline": "Banyan itself contacts only the model. --no-network cuts cells off too.",
     "--verbose": "Use `banyan run --json`, `banyan log` or `banyan doctor`.",
 }
