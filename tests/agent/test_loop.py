@@ -323,6 +323,14 @@ async def test_a_small_model_gets_hints_and_cannot_repeat_itself_for_ever(lab):
     assert run.result.status == "failed"
 
 
+async def test_a_small_model_is_told_of_a_forgotten_await(lab):
+    async def move():
+        """Make a move."""
+
+    run = await lab.run([cell("print(move())"), reply("ok")], profile="small", tools=[move])
+    assert run.outputs[0].endswith("Write `await move(...)`.")
+
+
 async def test_a_secret_is_kept_out_of_the_log_but_the_cell_runs_as_written(lab):
     lab.env["DEPLOY_TOKEN"] = secret = "acme-2024-billing"
     (folder := lab.project / secret).mkdir()

@@ -18,6 +18,8 @@ _HINTS = {
 
 def hint(status: CellStatus, output: str) -> str:
     """A line to add to a cell's output, or ""."""
+    if unawaited := re.search(r"coroutine (?:object |')(\w+)", output):
+        return f"That call did not run. Write `await {unawaited[1]}(...)`."
     if status == "ok":
         return "" if output.strip() else "Nothing was printed. Use print() if you need to see a value."
     if status != "error":

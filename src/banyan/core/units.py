@@ -64,4 +64,6 @@ def format_bytes(size: int) -> str:
 def format_dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
+    if 0 < amount < 0.001:
+        return f"${amount:.6f}"
     return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
