@@ -66,7 +66,7 @@ class Transcript:
     def load(cls, log: Log, session: str, upto: int = END) -> "Transcript":
         """Read only as much of the log as the last compaction left in the context."""
         compacted = log.latest(session, ev.Compacted, upto)
-        start = (compacted.keep_from or compacted.id) if compacted else 0
+        start = min(compacted.keep_from or END, compacted.id) if compacted else 0
         events: list[ev.Event] = []
         for event in log.branch(session, *_KINDS, upto=upto):
             if event.id < start:

@@ -1,11 +1,13 @@
 """What a client can ask of a runtime, in process or over the daemon's socket."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from banyan.core.lessons import Edit, Lesson
 from banyan.core.messages import Image
+
+Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
 
 class _Command(Struct, frozen=True, kw_only=True, tag_field="command", tag=str.lower):
@@ -74,7 +76,7 @@ class Withdraw(_Command, frozen=True):
     """Take back a person's unread message. Returns its text."""
 
     session: str
-    message: int
+    message: Count
 
 
 class Interrupt(_Command, frozen=True):
@@ -130,8 +132,8 @@ class History(_Command, frozen=True):
     """The session's last events before `before`, oldest first, leaving out what a rewind abandoned."""
 
     session: str
-    before: int | None = None
-    limit: int = 200
+    before: Count | None = None
+    limit: Count = 200
     types: tuple[str, ...] = ()
     """Only events of these types, if any are given."""
 
@@ -158,8 +160,8 @@ class Watch(_Command, frozen=True):
     """Stream the events of a session and its descendants."""
 
     session: str
-    after: int = 0
-    tail: int | None = None
+    after: Count = 0
+    tail: Count | None = None
     """Start at most this many events from the end."""
     until: Literal["now", "settled", "never"] = "settled"
     live: bool = False
@@ -176,7 +178,7 @@ class Answer(_Command, frozen=True):
 
     session: str
     approved: bool
-    request: int | None = None
+    request: Count | None = None
     reason: str | None = None
 
 
@@ -217,18 +219,18 @@ class Spending(_Command, frozen=True):
 
 class Search(_Command, frozen=True):
     text: str
-    limit: int = 50
+    limit: Count = 50
 
 
 class Fork(_Command, frozen=True):
     session: str
-    at: int | None = None
+    at: Count | None = None
     name: str | None = None
 
 
 class Rewind(_Command, frozen=True):
     session: str
-    to: int
+    to: Count
     files: bool = True
 
 
@@ -315,7 +317,7 @@ class PastTasks(_Command, frozen=True):
 
 class RecordTrial(_Command, frozen=True):
     lesson: str
-    version: int
+    version: Count
     summary: str
     promote: bool
 

@@ -46,10 +46,10 @@ def decode_event(data: bytes) -> dict[str, Any]:
         return {}
     try:
         event = msgspec.json.decode(data)
-    except ValueError:
+    except (ValueError, RecursionError):
         try:  # slower, but it takes half a surrogate pair, which some servers split across events
             event = json.loads(data.decode(errors="replace"))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ProviderError("transient", "The server sent an event that is not valid JSON.") from error
     return cast(dict[str, Any], event)
 

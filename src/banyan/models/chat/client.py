@@ -1,8 +1,8 @@
 """A model on a Chat server."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.usage import Tokens
@@ -54,7 +54,8 @@ class ChatProvider:
                     await _read_stream(response, builder)
         except OSError as error:
             raise connection_failure(endpoint.url.netloc, error, endpoint.key) from error
-        return builder.reply(self.info.origin)
+        with _well_formed():
+            return builder.reply(self.info.origin)
 
     def _refusal(self, response: Connection, body: bytes, used: Dialect) -> ProviderError:
         error = http_failure(response.status, response.headers, body, self._http.endpoint.key)
@@ -71,6 +72,14 @@ class ChatProvider:
         self._http.close()
 
 
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ProviderError("transient", f"The server sent a malformed chunk ({error}).") from error
+
+
 def _is_stream(response: Connection) -> bool:
     # Some servers label their events as plain text, or not at all.
     return not response.headers.get("content-type", "").startswith(("application/json", "text/html"))
@@ -84,10 +93,8 @@ async def _read_stream(response: Connection, builder: ReplyBuilder) -> None:
             if data == END_MARKER:
                 response.finished = True
                 return
-            try:
+            with _well_formed():
                 builder.add(decode_event(data))
-            except (AttributeError, KeyError, TypeError) as error:
-                raise ProviderError("transient", f"The server sent a malformed chunk ({error}).") from error
         if not received:
             if builder.finish_reason is None:
                 raise cut_short()

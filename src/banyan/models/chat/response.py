@@ -81,7 +81,7 @@ class ReplyBuilder:
         if usage := chunk.get("usage"):
             self._tokens = _from_usage(usage) or self._tokens
         elif (timings := chunk.get("timings")) and "cache_n" in timings:
-            self._tokens = Tokens(timings["prompt_n"], timings["cache_n"], timings["predicted_n"])
+            self._tokens = Tokens(*(_count(timings[name]) for name in ("prompt_n", "cache_n", "predicted_n")))
         if chunk.get("prompt_progress"):
             self._on_delta("text", "")
         for choice in (chunk.get("choices") or ())[:1]:
@@ -149,15 +149,20 @@ def _joined(pieces: list[str]) -> str:
     return valid_text("".join(pieces))
 
 
+def _count(value: object) -> int:
+    """0 for what cannot be a count of tokens: it would refund the budget, or overflow the ledger."""
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+
+
 def _from_usage(usage: Json) -> Tokens | None:
-    prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    prompt, output = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
     if not (prompt or output):
         return None
     details = usage.get("prompt_tokens_details") or {}
     cached = (
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     )
-    cached = min(cached or 0, prompt)
+    cached = min(_count(cached), prompt)
     # xAI and Gemini leave reasoning out of the completion's count, but not out of the total.
-    output = max(output, (usage.get("total_tokens") or 0) - prompt)
-    return Tokens(prompt - cached, cached, output, details.get("cache_write_tokens") or 0)
+    output = max(output, _count(usage.get("total_tokens")) - prompt)
+    return Tokens(prompt - cached, cached, output, _count(details.get("cache_write_tokens")))
