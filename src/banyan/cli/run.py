@@ -10,9 +10,9 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from banyan.api.describe import usage_table
 from banyan.cli import base
 from banyan.cli.base import ask, command, json_option, say, session_argument, show_json
-from banyan.cli.describe import usage_table
 from banyan.cli.launch import launch_options, launching
 from banyan.cli.progress import Progress
 from banyan.core import commands

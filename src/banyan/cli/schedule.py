@@ -3,6 +3,7 @@
 import click
 
 from banyan.api.client import origin
+from banyan.api.describe import moment
 from banyan.cli.base import (
     Text,
     ask,
@@ -14,7 +15,6 @@ from banyan.cli.base import (
     show_json,
     table,
 )
-from banyan.cli.describe import moment
 from banyan.core import commands
 from banyan.core.errors import UsageError
 from banyan.core.text import one_line

@@ -35,6 +35,7 @@ class MazeBench(Benchmark):
     summary = "Explore a world of puzzle rooms: gems, rooms and states against tokens"
     tested = "its real engine, mazebench 0.2.19"
     extra = "maze"
+    top_score = None
 
     def __init__(
         self, data: Path | None = None, rooms: str | list[str] = "HxI", actions: int = 256, view: str = "top"

@@ -125,6 +125,7 @@ class NanoGPT(Benchmark):
     """`data` is the folder with the training script, which each attempt gets a copy of."""
 
     summary = "The nanoGPT speedrun: steps saved by a record that passes the eight-seed check"
+    top_score = None
     tested = "both rules on three published records' logs; never with a GPU"
 
     def __init__(

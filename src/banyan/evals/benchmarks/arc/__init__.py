@@ -60,6 +60,7 @@ class ArcAgi3(Benchmark):
         "the real toolkit and its own server with two test games, and 25 published runs; not ARC's service"
     )
     extra = "arc"
+    top_score = 100
 
     def __init__(
         self,
