@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from banyan.core.lessons import Edit, Lesson
+from banyan.core.lessons import Edit
 from banyan.core.messages import Image
 
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -322,15 +322,7 @@ class RecordTrial(_Command, frozen=True):
     promote: bool
 
 
-class Seed(_Command, frozen=True):
-    """Give a new, throwaway home these lessons, for every run in it."""
-
-    lessons: tuple[Lesson, ...]
-
-
-LessonCommand = (
-    ListLessons | SharedLessons | Teach | Approve | Reject | Revert | PastTasks | RecordTrial | Seed
-)
+LessonCommand = ListLessons | SharedLessons | Teach | Approve | Reject | Revert | PastTasks | RecordTrial
 
 
 class Describe(_Command, frozen=True):

@@ -43,7 +43,7 @@ async def execute(scheduler: Scheduler, command: c.LessonCommand) -> Any:
     return decided
 
 
-def _decide(scheduler: Scheduler, command: c.Approve | c.Reject | c.Revert | c.RecordTrial | c.Seed) -> Any:
+def _decide(scheduler: Scheduler, command: c.Approve | c.Reject | c.Revert | c.RecordTrial) -> Any:
     lessons = scheduler.host.lessons
     match command:
         case c.Approve():
@@ -62,14 +62,6 @@ def _decide(scheduler: Scheduler, command: c.Approve | c.Reject | c.Revert | c.R
                 else tried.status
             )
             return lessons.decide(tried, command.summary, status=status, trials=tried.trials + 1)
-        case c.Seed():
-            for each in command.lessons:
-                lessons.add(
-                    replace(
-                        each, scope="global", owner="", version=1, status="active", tree=None, session=None
-                    )
-                )
-            return None
         case _:
             assert_never(command)
 

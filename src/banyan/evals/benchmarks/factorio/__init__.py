@@ -69,6 +69,7 @@ class Factorio(Benchmark):
         if unknown := [name for name in self._scenarios if name not in known]:
             raise UsageError(f"There is no scenario {unknown[0]}. There are: {', '.join(known)}.")
         names = self._scenarios or [name for name in known if known[name]["task_type"] == "throughput"]
+        self.top_score = 1 if all(known[name]["task_type"] == "throughput" for name in names) else None
         return [_task(known[name]) for name in names]
 
     @asynccontextmanager
