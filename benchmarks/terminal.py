@@ -128,6 +128,8 @@ async def lengthen(rig: Rig, session: str) -> None:
 
 
 def script(asked: Asked) -> Say:
+    if b"One cell." in asked.body and not asked.ran_cell:
+        return Say(code="x = 1")
     if b"Fan out." in asked.body and not asked.ran_cell:
         return Say(code=f"await rlm.gather([await rlm(f'Part {{n}}.') for n in range({AGENTS - 1})]); None")
     return Say("The end.")
@@ -149,6 +151,14 @@ def main() -> None:
         asyncio.run(lengthen(rig, long))
         ours, empty = medians(ROUNDS, lambda: attach_s(rig, long), lambda: attach_s(rig, short))
         compare(f"attaching to {EVENTS:,} events, beside one reply", ours, empty, 2)
+
+        with opened(rig, BANYAN, "One cell.") as terminal:
+            terminal.until("The end.")
+            terminal.drain(3)
+            total = pss_mb([terminal.process, rig.daemon, *rig.daemon.children(recursive=True)])
+        report(
+            "an idle daemon, the interface and one kernel", f"{total:.0f} MB PSS (target: 170)", total <= 170
+        )
 
         rig("run", "Fan out.", "--name", "crowd")
         with opened(rig, *EMPTY) as terminal:
