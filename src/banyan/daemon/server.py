@@ -129,6 +129,10 @@ class Server:
             if isinstance(command, _ABANDONABLE):
                 work.cancel()
 
+        if isinstance(
+            command, commands.Shutdown
+        ):  # Answered without a pause, in which the daemon would leave.
+            return Done(msgspec.Raw(msgspec.json.encode(await self._work(command, writer))))
         work = asyncio.create_task(self._work(command, writer))
         watching = asyncio.create_task(hung_up())
         try:

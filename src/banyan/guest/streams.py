@@ -80,9 +80,16 @@ def _point_at(pipe: int) -> None:
     os.dup2(pipe, 2)
     os.dup2(pipe, _Routes.foreground, inheritable=False)
     for fd, name in enumerate(_streams, 1):
-        if _streams[name].buffer is None or _streams[name].closed:
+        if not _is_usable(_streams[name]):
             _streams[name] = _open(fd)
         setattr(sys, name, _streams[name])
+
+
+def _is_usable(stream: _Text) -> bool:
+    try:
+        return not stream.closed
+    except ValueError:  # Its buffer was detached.
+        return False
 
 
 def in_foreground() -> bool:
