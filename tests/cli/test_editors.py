@@ -209,8 +209,13 @@ async def test_the_editors_mcp_servers_are_tools_and_their_secrets_stay_private(
         await agent.new_session(cwd=str(cli.project))
         assert not file.with_stem(unused).exists()
     assert file.stat().st_mode & 0o077 == 0 and "notes" in json.loads(file.read_text())["mcpServers"]
+    fork = (await asyncio.to_thread(cli, "fork", session))[0].strip()
     await asyncio.to_thread(cli, "delete", session)
-    assert not file.exists()
+    assert not file.exists() and file.with_stem(fork).stat().st_mode & 0o077 == 0
+    await asyncio.to_thread(cli, "run", "Once more", "--resume", fork)
+    assert "elm" in cli.server.requests[-1].last
+    await asyncio.to_thread(cli, "delete", fork)
+    assert not file.with_stem(fork).exists()
 
 
 async def test_limits_are_stop_reasons_and_failures_are_errors_that_name_the_cause(cli):

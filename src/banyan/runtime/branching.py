@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from itertools import chain
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from banyan.runtime.repl import BranchCells
 from banyan.runtime.scheduler import Scheduler
 from banyan.runtime.tree import Session
 from banyan.store.checkpoints import CheckpointError
+from banyan.store.home import write_private
 
 # The conversation. Spending, children, jobs and schedules stay with the original.
 _COPIED: tuple[type[ev.Event], ...] = (
@@ -47,7 +49,10 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
     names.choose(host.tables, None, name, "")
     await source.repl.save()
     snapshot, notes = _snapshot_at(source, at)
+    moved = _editor_files(source, fork_id)
     try:
+        for original, own in moved.items():
+            write_private(Path(own), Path(original).read_bytes())
         if snapshot:
             await asyncio.to_thread(copy_snapshot, snapshot, host.home.session_folder(fork_id, fork_id))
         await asyncio.to_thread(context.copy, source.inputs_folder, host.home.inputs_folder(fork_id, fork_id))
@@ -58,6 +63,7 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
             callables = source.tree.root.started.callables
             confining = {name: getattr(source.tree.root.settings, name) for name in CONFINING}
             confining |= {name: _tightest(source, name) for name in LIMITS}
+            confining["mcp_config"] = tuple(moved.get(each, each) for each in confining["mcp_config"])
             settings = replace(source.settings, **confining | {"sandbox": source.access.mode})
             first = replace(source.started, name=chosen, parent=None, settings=settings, callables=callables)
             for event in (first, *events):
@@ -65,6 +71,8 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
                 log.insert(fork_id, replace(event, session=fork_id, cause=cause))
     except BaseException:
         shutil.rmtree(host.home.tree_folder(fork_id), ignore_errors=True)
+        for own in moved.values():
+            Path(own).unlink(missing_ok=True)
         raise
     scheduler.supply(fork_id, source.tree.tools.functions)
     copy = scheduler.tree(fork_id).root
@@ -73,7 +81,8 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
         if copy.row.is_open:
             settling.settle(copy, "interrupted", "It was forked in the middle of its work.")
         if pinned := next(log.newest(source.tree.id, ev.ToolsPinned), None):
-            copy.record(replace(pinned, cause=None))
+            pins = {moved.get(path, path): digest for path, digest in pinned.mcp.items()}
+            copy.record(replace(pinned, mcp=pins, cause=None))
         if protected := next(log.newest(source.id, ev.Protected), None):
             copy.record(replace(protected, cause=None))
         if count := host.tables.integrity_events(source.tree.id):
@@ -87,6 +96,16 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
                 "[Forked] This session is now a copy. Earlier children and jobs stayed with the original.",
             )
     return Branched(fork_id, tuple(notes))
+
+
+def _editor_files(source: Session, fork_id: str) -> dict[str, str]:
+    """The file of an editor's MCP servers is deleted with its tree, so a fork needs a copy under its own id."""
+    folder = (source.host.home.path / "editors").resolve()
+    return {
+        each: str(Path(each).with_stem(fork_id))
+        for each in source.tree.root.settings.mcp_config
+        if Path(each).parent.resolve() == folder and Path(each).is_file()
+    }
 
 
 def _tightest(session: Session, limit: str) -> float | None:
