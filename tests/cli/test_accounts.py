@@ -84,6 +84,8 @@ def test_models_lists_keys_and_configured_servers(cli):
     found = {each["selector"]: each for each in json.loads(cli("models", "--json", env=env)[0])}
     assert found["qwen\x1b[2J"]["base_url"] == cli.server.url
     assert found["ollama:qwen\x1b[2J"]["context_window"] == 40960
+    order = [list(found).index(f"anthropic:claude-{each}") for each in ("opus-4-6", "haiku-4-5", "opus-4-1")]
+    assert order == sorted(order)
     haiku = found["anthropic:claude-haiku-4-5"]
     assert (haiku["context_window"], haiku["input_price"], haiku["output_price"]) == (200_000, 1, 5)
     out = cli("models", "qwen")[0]

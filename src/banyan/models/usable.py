@@ -19,6 +19,7 @@ from banyan.models.services import CHATGPT, LOCAL, SERVER_KEY_VARIABLE, SERVICES
 _NOT_FOR_TEXT = re.compile(
     r"embed|image|banana|audio|realtime|live|tts|transcribe|voice|ocr|guard", re.IGNORECASE
 )
+_VERSION = re.compile(r"(?<!\d)(\d)(?![\dbk])(?:[.-](\d\d?)(?![\dbk]))?")  # Not a size or a date.
 
 
 class Usable(Struct, frozen=True):
@@ -94,7 +95,7 @@ def _of_service(service: Service) -> list[Usable]:
     published = {default: prices.look_up(default, provider=price_list)} if default else {}
     published |= {
         model.id: prices.Published(model)
-        for model in prices.current_models(price_list)
+        for model in sorted(prices.current_models(price_list), key=lambda model: -_version(model.id))
         if model.id.startswith(service.model_prefixes)
         and model.context_window
         and not _NOT_FOR_TEXT.search(model.id)
@@ -109,6 +110,12 @@ def _of_service(service: Service) -> list[Usable]:
         )
         for id_, each in published.items()
     ]
+
+
+def _version(id_: str) -> float:
+    """The price list has no dates of release, so the number in a name stands in for its age."""
+    found = _VERSION.search(id_)
+    return float(f"{found[1]}.{found[2] or 0}") if found else 0
 
 
 def _priced(provider: str, id_: str, name: str, window: int | None, cost: prices.CostFunction) -> Usable:
