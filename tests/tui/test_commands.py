@@ -31,7 +31,9 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/btw what now?", "Aside answer.")
         await person.does("/goal --budget 50k finish it", "Met.", "Goal complete", without=["esc interrupt"])
         assert "what now" not in lab.turns()[-1].text
-        assert 50_000 < person.chat.settings.max_tokens < 60_000
+        assert "goal.complete()" in lab.turns()[-2].last
+        await person.does("/goal", "of 50,000 tokens")
+        assert not person.chat.settings.has_limit
         await person.does("/gate test -e done", "· gated")
         await person.does("/gate off", "There is no gate.")
         await person.does("/sandbox read-only", "· read-only")
@@ -48,6 +50,44 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/new", "Describe a task")
         await person.does("/resume", "Resume a session")
         await person.does("", "Compacted", "─ mine ─")
+
+
+async def test_a_goals_budget_ends_with_the_goal(lab, at_terminal):
+    lab.server.script = lambda seen: reply("Free.") if "plain" in seen.last else cell("1", usage=(9000, 0, 9))
+    async with at_terminal(lab) as person:
+        await person.does("/goal --budget 20k count", "That was the goal's budget")
+        assert 2 <= len(lab.turns()) <= 3 and "goal.complete()" in lab.turns()[0].text
+        await person.does("plain", "Free.")
+        assert not person.chat.settings.has_limit
+
+
+async def test_a_mistyped_command_starts_no_work(lab, at_terminal):
+    run = await lab.run([reply("Ready.")])
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.does("/goal --budget", "Give the budget and then the goal")
+        await person.does("/goal Stop", "There is no goal.")
+        await person.does("/heartbeat stop", "There is no heartbeat.")
+        await person.does("/gate status", "There is no gate.")
+        await person.does("/export pdf", "Give a format")
+        await person.does("/clear the cache", "/clear takes no arguments", "Ready.")
+    assert len(lab.turns()) == 1 and not any(lab.project.iterdir())
+
+
+async def test_the_embedded_model_is_neither_fetched_nor_saved_without_consent(lab, at_terminal):
+    lab.env["BANYAN_CACHE"] = str(lab.root / "empty")
+    async with at_terminal(lab, has_model=False) as person:
+        await person.sees("Welcome")
+        person.press("down", "down", "down")
+        await person.does("", "Download it")
+        person.press("down")
+        await person.does("", "Nothing was downloaded", "Paste an API key")
+    assert not (lab.home / "config.toml").exists()
+
+    run = await lab.run([reply("Ready.")])
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.does("/model local", "Download it")
+        person.press("escape")
+        await person.sees("Nothing was downloaded", "scripted")
 
 
 async def test_rewinding_restores_files_and_the_tree_leads_back(lab, at_terminal):

@@ -4,7 +4,7 @@ from PIL import Image
 from textual import events as keys
 
 import banyan
-from banyan.core import events
+from banyan.core import commands, events
 from banyan.core.messages import AssistantMessage, Text
 from support.lab import blocks_until, until
 from support.model_server import cell, raw_stream, reply
@@ -118,9 +118,34 @@ async def test_the_editor_takes_pastes_files_images_commands_and_templates(lab, 
 
         (lab.project / "huge.png").write_bytes(bytes(20_000_001))
         await person.does("see huge.png", "is over 20 MB", "> see huge.png")
+        person.press("ctrl+c")
+        (lab.project / "empty.png").touch()
+        await person.does("why is empty.png blank", "empty.png is not an image")
+        person.press("ctrl+c")
+        await person.does("why is `empty.png` blank", "Answer 3.")
     async with at_terminal(lab) as person:
-        person.press("up", "up")
+        person.press(*["up"] * 4)
         await person.sees("> /linked")
+
+
+async def test_a_paste_that_cannot_fit_comes_back_and_a_deleted_session_is_left(lab, at_terminal):
+    lab.server.context_window = 20_000
+    session = (await lab.run(lambda seen: reply(f"Answer {seen.step}."))).session
+    async with at_terminal(lab, session=session.id) as person:
+        person.app.post_message(keys.Paste("some more words\n" * 9000))
+        await person.does("", "so it was not sent", "> [Paste")
+        person.press("ctrl+c")
+        await person.does("short", "Answer 1.")
+        await lab.runtime._execute(commands.Delete(session.id), object)
+        await person.sees("That session was deleted", without=["Answer 0."])
+        await person.does("afresh", "Answer 0.")
+
+
+async def test_the_pause_between_a_goals_idle_turns_is_not_called_thinking(lab, at_terminal):
+    session = await lab.start(lambda seen: reply(f"Idle {seen.step}."), goal=True, retry_delay=600)
+    async with at_terminal(lab, session=session.id) as person:
+        await person.sees("Idle 1.", "Between turns")
+        await person.does("/stop", "The user stopped it.")
 
 
 async def test_a_childs_request_is_answered_in_place_and_rings_the_bell(lab, at_terminal):

@@ -42,6 +42,8 @@ class Start(_Command, frozen=True):
     """Files' contents, which the host checks and shrinks."""
     session: str | None = None
     """The id to give it: 12 hexadecimal digits, the first a letter."""
+    goal_budget: Count | None = None
+    """Make the task a goal that may use this many tokens. No limit outlasts the goal."""
 
 
 class Send(_Command, frozen=True):
@@ -55,6 +57,8 @@ class Send(_Command, frozen=True):
     inputs: tuple[Input, ...] = ()
     data: Any = None
     images: tuple[Image, ...] = ()
+    goal_budget: Count | None = None
+    """Make the text a goal that may use this many tokens. No limit outlasts the goal."""
 
 
 class Configure(_Command, frozen=True):

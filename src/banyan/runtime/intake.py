@@ -18,6 +18,7 @@ from banyan.core.settings import CONFINING, Settings
 from banyan.kernel.images import MAX_PER_CELL, prepare
 from banyan.models import catalog
 from banyan.models.budget import Amount
+from banyan.models.estimate import text_tokens
 from banyan.runtime import baselines, briefing, config, confinement, context, goals, names
 from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
@@ -43,6 +44,7 @@ _OF_THE_TREE = {
     "bare",
     "trace",
 }
+_GOAL_BRIEFING = briefing.end_conditions(Settings(goal=True))
 
 
 def settings_for(
@@ -78,6 +80,8 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
         paragraphs = _brief(tree, cwd, checks, profile)
         settings = checks.settings
         profile = dataclasses.replace(profile, settings=settings)
+        if command.goal_budget is not None and not settings.goal:
+            paragraphs += _GOAL_BRIEFING
         folder = host.home.inputs_folder(tree.id, tree.id)
         paragraphs += await _describe_input(checks.access, folder, command, profile, checks.warn)
         images = await _checked(command.images)
@@ -89,8 +93,8 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
             events = [*checks.events]
             if paragraphs:
                 events.append(ev.MessageQueued("\n\n".join(paragraphs), "briefing", "note"))
-            if settings.goal:
-                events.append(goals.begin(command.task, None, 0, None))
+            if settings.goal or command.goal_budget is not None:
+                events.append(goals.begin(command.task, command.goal_budget, 0, None))
             for event in events:
                 tree.record(tree.id, replace(event, cause=started.id))
             tree.record(tree.id, ev.MessageQueued(command.task, "person", images=images))
@@ -152,6 +156,7 @@ async def send(session: Session, command: Send, notify: Notify, *, only_configur
             session.account.spent, old, reload_tools="tools" in options, reload_mcp="mcp_config" in options
         )
     profile = await checks.open_models(notify)
+    await _check_fits(tree, checks.settings, command.text or "", notify)
     access = session.access if session.parent else checks.access
     command = replace(command, images=await _checked(command.images))
     news = await _describe_input(access, session.inputs_folder, command, profile, checks.warn)
@@ -161,6 +166,8 @@ async def send(session: Session, command: Send, notify: Notify, *, only_configur
         news += tree.tools.brief()
     if options.keys() & {"gate", "protect"}:
         news += briefing.end_conditions(replace(checks.settings, goal=False))
+    if _sets_goal(command):
+        news += _GOAL_BRIEFING
     if not only_configure and _is_unbriefed(session):
         news += _brief(tree, session.cwd, checks, profile)
     while tree.halts:
@@ -180,15 +187,29 @@ async def send(session: Session, command: Send, notify: Notify, *, only_configur
         ):
             session.record(event)
         if not only_configure:
-            _queue(session, command, sets_goal=bool(options.get("goal")))
+            _queue(session, command)
     await asyncio.to_thread(host.log.sync)
     return before
 
 
-def _queue(session: Session, command: Send, *, sets_goal: bool) -> None:
+async def _check_fits(tree: Tree, settings: Settings, text: str, notify: Notify) -> None:
+    """Compaction keeps a person's words, so a message that overflows would fail every later turn too."""
+    model = await tree.models.open(settings, tree.environment.variables, notify)
+    if (size := round(text_tokens(text) * model.token_ratio)) > model.window:
+        raise UsageError(
+            f"The message is about {size:,} tokens and the model's window holds {model.window:,}, "
+            "so it was not sent. Put it in a file, and name the file."
+        )
+
+
+def _sets_goal(command: Send) -> bool:
+    return bool(command.options.get("goal")) or command.goal_budget is not None
+
+
+def _queue(session: Session, command: Send) -> None:
     root = session.tree.root
-    if sets_goal and command.text:
-        session.record(goals.begin(command.text, None, session.account.spent.tokens, None))
+    if _sets_goal(command) and command.text:
+        session.record(goals.begin(command.text, command.goal_budget, session.account.spent.tokens, None))
     elif session.goal and session.goal.status == "paused":
         goals.set_status(session, "active", None)
     if command.text is not None:
@@ -222,7 +243,7 @@ def _check_can_receive(session: Session, command: Send) -> None:
     row = session.row
     if command.text is not None and not command.text.strip():
         raise UsageError("The message is empty.")
-    if command.options.get("goal") and command.text is None:
+    if _sets_goal(command) and command.text is None:
         raise UsageError("--goal needs a task, which becomes the goal.")
     if row.dismissed or row.hidden:
         raise UsageError(

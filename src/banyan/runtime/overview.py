@@ -77,6 +77,8 @@ def _at_work(session: Session) -> tuple[Condition, str]:
         case ev.CellStarted():
             lines = (line for line in doing.code[: 4 * _LINE_CHARS].splitlines() if line.strip())
             return "running", next((line for line in lines if not line.startswith("%%")), "a cell")
+        case ev.CallStarted(purpose="turn") if not session.transcript.in_turn:
+            return "running", "between turns"
         case ev.CallStarted():
             return "running", "compacting" if doing.purpose == "compaction" else "thinking"
         case ev.Retrying():

@@ -69,7 +69,7 @@ class Chat:
         self.shells: list[Cell] = []
         self._blank = Story()
         self._is_stale, self._in_order = asyncio.Event(), asyncio.Lock()
-        self._must_inspect = True
+        self._must_inspect, self._may_download = True, False
         self._asked: set[int] = set()
         self._warned: set[str] = set()
 
@@ -130,12 +130,21 @@ class Chat:
         self.context = self.detail = None
         self._blank, self._asked = Story(), set()
         if self.conversation:
-            self.spawn(self.conversation.follow, "follow")
+            self.spawn(partial(self._follow, self.conversation), "follow")
         else:
             self.show(_banner(self.link.origin.cwd, self.link.env.get("HOME")))
         self.spawn(self._keep_status, "follow")
         self._reinspect()
         self.changed()
+
+    async def _follow(self, conversation: Conversation) -> None:
+        try:
+            await conversation.follow()
+        except UsageError:
+            self.attach(None)
+            self.show(
+                Note("That session was deleted. A message starts a new one.", mark="!", style=look.WARNING)
+            )
 
     def notice_roster(self) -> None:
         family = [self.agent, *self.roster.below(self.agent.id)] if self.agent else []
@@ -197,6 +206,13 @@ class Chat:
 
     async def configure(self, **options: Any) -> None:
         """Change the session's settings, and those of sessions that are started here later."""
+        if "model" in options and "base_url" not in options:
+            from banyan.models.catalog import pending_download
+            from banyan.runtime.models import is_embedded, with_model
+
+            is_local = is_embedded(with_model(self.settings or Settings(), options["model"]))
+            if is_local and (download := pending_download(options["model"], self.link.env)):
+                await self._ask_to_download(download)
         async with self._in_order:
             if self.conversation:
                 await self.link.ask(c.Configure(self.session, self.link.origin, options), object, self.say)
@@ -211,7 +227,9 @@ class Chat:
             self.outset.options |= options
         await self.update_status()
 
-    async def send(self, text: str, mode: Mode = "steer", **options: Any) -> None:
+    async def send(
+        self, text: str, mode: Mode = "steer", goal_budget: int | None = None, **options: Any
+    ) -> None:
         from banyan.tui.files import images_in
 
         self.sending.append(text)
@@ -222,12 +240,13 @@ class Chat:
                 images = (*outset.images, *images_in(text, origin.cwd))
                 if self.conversation:
                     send = c.Send(self.session, text, origin, mode, options, outset.inputs, images=images)
-                    await self.link.ask(send, int, self.say)
+                    await self.link.ask(replace(send, goal_budget=goal_budget), int, self.say)
                 else:
                     task = "\n\n".join([text, *outset.notes])
                     options = outset.options | options
+                    start = c.Start(task, origin, options, outset.inputs, name=outset.name, images=images)
                     await self._start(
-                        c.Start(task, origin, options, outset.inputs, None, outset.name, True, images)
+                        replace(start, ask_before_download=not self._may_download, goal_budget=goal_budget)
                     )
                 self.outset = Outset({k: v for k, v in outset.options.items() if k not in _OF_ONE_TASK})
         finally:
@@ -257,9 +276,7 @@ class Chat:
         try:
             session = await self.link.ask(start, str, progress)
         except ConsentNeeded as download:
-            choices = [Choice(True, "Download it"), Choice(False, "Not now")]
-            if not await Picker("The embedded model is not here yet", choices, str(download)).answer():
-                raise UsageError("Nothing was downloaded or sent. /login offers other models.") from None
+            await self._ask_to_download(str(download))
             session = await self.link.ask(replace(start, ask_before_download=False), str, progress)
         finally:
             self.story.progress = ""
@@ -267,6 +284,12 @@ class Chat:
         for warning in said:
             if not warning.endswith("%"):
                 self.warn(warning)
+
+    async def _ask_to_download(self, what: str) -> None:
+        choices = [Choice(True, "Download it"), Choice(False, "Not now")]
+        if not await Picker("The embedded model is not here yet", choices, what).answer():
+            raise UsageError("Nothing was downloaded or sent. /login offers other models.")
+        self._may_download = True
 
     async def run_shell(self, command: str, *, is_private: bool) -> None:
         from banyan.tui import shell

@@ -19,6 +19,7 @@ from banyan.core.units import format_bytes
 _MOST_FILES = 50_000
 _MOST_IMAGE_BYTES = 20_000_000
 _SKIPPED = ("node_modules", "__pycache__", "venv")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF", b"BM", b"II*", b"MM\0")
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
 # Quoted, or with its spaces escaped, as terminals write a file that is dropped on them.
 _IMAGE = re.compile(
@@ -85,4 +86,8 @@ def _image(path: Path) -> Image:
         raise UsageError(
             f"The image {path.name} is over {format_bytes(_MOST_IMAGE_BYTES)}. Shrink or crop it."
         )
-    return Image(mimetypes.guess_type(path)[0] or "image/webp", base64.b64encode(path.read_bytes()).decode())
+    if not (content := path.read_bytes()).startswith(_SIGNATURES):
+        raise UsageError(
+            f"{path.name} is not an image. To name it without attaching it, put it in backticks."
+        )
+    return Image(mimetypes.guess_type(path)[0] or "image/webp", base64.b64encode(content).decode())

@@ -13,8 +13,10 @@ from banyan.tui import look
 from banyan.tui.blocks import Block, Card, Cell, Diff, Note, Prompt, Reply, Said, Thought
 
 _MOST_SINGLE_MESSAGES = 4
+_AFTER_LIMIT = "Raise it with /set, such as /set max-cost 5, then send a message."
+_AFTER_GOAL = "That was the goal's budget. Set a new one with /goal, or send a message to go on without it."
 _ALARMS = (ev.Retrying, ev.Paused, ev.Integrity, ev.Notice, ev.Stripped)
-_LABELLED = re.compile(r"\[([^\]\n]{1,120})\]\s*(.*)", re.DOTALL)
+_LABELLED = re.compile(r"\[((?:[^\[\]\n]|\[[^\[\]\n]*\]){1,120})\]\s*(.*)", re.DOTALL)
 _CODE_SO_FAR = re.compile(r'"code"\s*:\s*("(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*)')
 
 
@@ -28,6 +30,7 @@ class Story:
         self._cwd = cwd
         self._live: list[Block] = []
         self._arguments = ""
+        self._is_goal_spent = False
         self._stray: ev.CellEnded | None = None
         """The end of a cell that started on an earlier page."""
 
@@ -48,6 +51,8 @@ class Story:
         if isinstance(event, ev.Delta):
             return self._stream(event)
         self.progress = ""
+        if isinstance(event, ev.GoalChanged | ev.Delivered):
+            self._is_goal_spent = isinstance(event, ev.GoalChanged) and event.status == "budget_limited"
         if isinstance(event, ev.Replied | ev.Retrying | ev.Interrupted | ev.Settled | ev.Paused):
             while self._live:
                 self.blocks.remove(self._live.pop())
@@ -150,8 +155,6 @@ class Story:
             self.blocks.append(Note(event.reason or "Interrupted.", "", "■", look.WARNING))
         elif event.status != "done":
             titles = {"limit": "A limit was reached", "gate": "The gate still fails", "paused": "Paused"}
-            advice = ["Raise it with /set, such as /set max-cost 5, then send a message."] * (
-                event.status == "limit"
-            )
+            advice = [_AFTER_GOAL if self._is_goal_spent else _AFTER_LIMIT] * (event.status == "limit")
             style = look.BAD if event.status == "failed" else look.WARNING
             self.blocks.append(Card(titles.get(event.status, "Failed"), [event.reason or "", *advice], style))

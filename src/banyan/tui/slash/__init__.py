@@ -34,4 +34,6 @@ async def run(chat: Chat, text: str, mode: Mode) -> None:
         raise UsageError(
             f"There is no command /{name}. {advice} To send it as a message, start with a space."
         )
+    if arguments and not command.hint and command in _BUILT_IN:
+        raise UsageError(f"/{name} takes no arguments. To send it as a message, start with a space.")
     await command.run(chat, "".join(arguments).strip())

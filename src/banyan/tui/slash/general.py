@@ -46,6 +46,10 @@ async def _export(chat: Chat, arguments: str) -> None:
 
     word, rest = first_word(arguments)
     name = (rest if word in exports.FORMATS else arguments).strip("'\"")
+    if name and word not in exports.FORMATS and not name.lower().endswith((".html", ".htm", ".jsonl")):
+        raise UsageError(
+            f"Give a format ({', '.join(exports.FORMATS)}), or a file that ends in .html or .jsonl."
+        )
     format = word if word in exports.FORMATS else "jsonl" if name.lower().endswith(".jsonl") else "html"
     detail = await chat.link.ask(c.Show(chat.session), SessionDetail)
     tree = detail.tree

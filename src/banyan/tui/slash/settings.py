@@ -77,7 +77,9 @@ async def _set(chat: Chat, arguments: str) -> None:
     chat.say(f"{name} = {value}")
 
 
-@commands.add("rlm-max-depth", "N")
+@commands.add("rlm-max-depth", "[N]")
 async def _max_depth(chat: Chat, depth: str) -> None:
     """Set how deep children may nest"""
+    if not depth:
+        return chat.say(f"max-depth = {(await chat.update_status()).max_depth}")
     await _set(chat, f"max-depth {depth}")

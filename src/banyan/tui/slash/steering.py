@@ -1,7 +1,6 @@
 """Commands that keep a session going, stop it, or have it learn."""
 
 import re
-from typing import Any
 
 from banyan.api.describe import moment
 from banyan.core import commands as c
@@ -18,38 +17,44 @@ from banyan.tui.slash.registry import Commands, first_word
 
 commands = Commands()
 
+# Taken as an instruction, any of these would set the agent to work at the person's cost.
+_SHOW = ("", "status", "list", "show", "help")
+_END = ("clear", "cancel", "off", "stop", "none")
+
 
 @commands.add("goal", "[--budget N] TEXT", ("status", "pause", "resume", "clear"))
 async def _goal(chat: Chat, arguments: str) -> None:
     """Work until a goal is met; or pause, resume, clear it"""
-    if arguments in ("", "status"):
+    word = arguments.lower()
+    if word in _SHOW:
         await chat.update_status()
         if not (goal := chat.detail and chat.detail.goal):
             return chat.say("There is no goal. Set one with /goal TEXT.")
-        title = f"Goal: {goal['status'].replace('_', ' ')}, {goal['tokens_used']:,} tokens so far"
+        most = "" if goal["token_budget"] is None else f" of {goal['token_budget']:,}"
+        title = f"Goal: {goal['status'].replace('_', ' ')}, {goal['tokens_used']:,}{most} tokens so far"
         return chat.show(Card(title, [goal["objective"]]))
-    if arguments in ("pause", "resume", "clear"):
+    if word in ("pause", "resume", *_END):
         origin = chat.link.origin
         change = c.SetGoal(
             chat.session,
             origin,
-            "paused" if arguments == "pause" else "active" if arguments == "resume" else "complete",
+            "paused" if word == "pause" else "active" if word == "resume" else "complete",
         )
         return await chat.link.do(change)
-    limit: dict[str, Any] = {}
-    if budget := re.match(r"--budget[=\s]+(\S+)\s*", arguments):
-        spent = look.tokens(chat.roster.total(chat.agent.id)) if chat.agent else 0
-        limit, arguments = {"max_tokens": spent + parse_count(budget[1])}, arguments[budget.end() :]
-    await chat.send(arguments, goal=True, **limit)
+    if budgeted := re.fullmatch(r"--budget[=\s]+(\S+)\s+(.+)", arguments, re.DOTALL):
+        return await chat.send(budgeted[2], goal_budget=parse_count(budgeted[1]))
+    if re.search(r"\A--|\s--budget[=\s]+\d\S*\Z", arguments):
+        raise UsageError("Give the budget and then the goal, as in /goal --budget 200k Fix the build.")
+    await chat.send(arguments, goal=True)
 
 
 @commands.add("gate", "[COMMAND|off]", ("off",))
 async def _gate(chat: Chat, command: str) -> None:
     """Go on after each turn until a command passes"""
     gates = (await chat.update_status()).gate
-    if command == "off":
+    if command.lower() in _END:
         await chat.configure(gate=[], autonomous=False)
-    elif command:
+    elif command.lower() not in _SHOW:
         await chat.configure(gate=list(dict.fromkeys([*gates, command])))
     gates = (await chat.update_status()).gate
     chat.say(f"Work ends only when this passes: {'; '.join(gates)}" if gates else "There is no gate.")
@@ -58,7 +63,7 @@ async def _gate(chat: Chat, command: str) -> None:
 @commands.add("autonomous", "[on|off]", ("on", "off", "status"))
 async def _autonomous(chat: Chat, switch: str) -> None:
     """Go on after each turn until a limit is reached"""
-    if switch not in ("", "status"):
+    if switch.lower() not in _SHOW:
         await chat.configure(autonomous=switch)
     chat.say(f"Autonomous mode is {'on' if (await chat.update_status()).autonomous else 'off'}.")
 
@@ -68,7 +73,7 @@ async def _heartbeat(chat: Chat, arguments: str) -> None:
     """Send an instruction at an interval; list or cancel those"""
     word, rest = first_word(arguments.removeprefix("every "))
     beats = await chat.link.ask(c.ListSchedules(chat.session), list[ScheduleView])
-    if word in ("", "list", "status") and not rest:
+    if word.lower() in _SHOW and not rest:
         rows = [
             [
                 each.id,
@@ -79,11 +84,13 @@ async def _heartbeat(chat: Chat, arguments: str) -> None:
             for each in beats
         ]
         chat.show(Card("Heartbeats", [table(rows) or "There are none. Add one with /heartbeat 5m TEXT."]))
-    elif word in ("cancel", "clear", "off") and " " not in rest:
+    elif word.lower() in _END and " " not in rest:
         if not (rest or beats):
             raise UsageError("There is no heartbeat.")
         for key in [rest] if rest else [each.id for each in beats if each.session == chat.session]:
             await chat.link.do(c.CancelSchedule(key))
+    elif word.lower() in ("pause", "resume") and not rest:
+        raise UsageError("/heartbeat cancel ends the heartbeats, and /heartbeat 5m TEXT adds one.")
     else:
         when, instruction = (word, rest) if word[0].isdigit() else ("5m", arguments)
         await chat.link.do(c.AddSchedule(chat.session, instruction, when, chat.link.origin))
