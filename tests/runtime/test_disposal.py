@@ -12,7 +12,7 @@ from support.model_server import cell, reply
 
 
 def size(*folders):
-    return sum(path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file())
+    return sum(path.lstat().st_size for folder in folders for path in folder.rglob("*") if path.is_file())
 
 
 def test_prune_frees_variables_keeps_history_and_spares_what_is_scheduled(cli):
