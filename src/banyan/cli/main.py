@@ -3,7 +3,6 @@
 import codecs
 import difflib
 import importlib
-import importlib.util
 import io
 import sys
 
@@ -34,7 +33,6 @@ _COMMANDS = {
 _PLACES = {
     entry.partition(":")[0]: (module, entry.rpartition(":")[2])
     for module, entries in _COMMANDS.items()
-    if importlib.util.find_spec(f"banyan.cli.{module}")
     for entry in entries.split()
 }
 
