@@ -69,6 +69,7 @@ async def test_a_mistyped_command_starts_no_work(lab, at_terminal):
         await person.does("/heartbeat stop", "There is no heartbeat.")
         await person.does("/gate status", "There is no gate.")
         await person.does("/export pdf", "Give a format")
+        await person.does("/export /absent/page.html", "page.html cannot be written")
         await person.does("/clear the cache", "/clear takes no arguments", "Ready.")
     assert len(lab.turns()) == 1 and not any(lab.project.iterdir())
 

@@ -65,6 +65,8 @@ async def _export(chat: Chat, arguments: str) -> None:
                 file.write(content.getbuffer())
         except FileExistsError:
             raise UsageError(f"{path} exists. Give another name, as in /export {format} FILE.") from None
+        except OSError as error:
+            raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
 
     await chat.wait_for("Exporting", write())
     chat.say(f"Wrote {path}")
