@@ -170,3 +170,7 @@ def test_the_schema_in_the_manual_is_current(cli):
     published = json.loads((Path(__file__).parents[2] / "docs/schema.json").read_text())
     is_current = published == json.loads(cli("schema")[0])
     assert is_current, "Run: scripts/banyan schema > docs/schema.json"
+
+
+def test_a_runs_option_is_answered_with_where_it_goes(cli):
+    assert '"options": {"model"' in cli("--mode", "rpc", "--model", "X", code=2)[1]

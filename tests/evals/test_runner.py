@@ -162,8 +162,6 @@ def test_the_budget_holds_across_a_kill_and_resumes(cli):
     latch.open()
     orphan = next(view for view in cli.json("--home", "out/home", "list") if view["state"] == "running")
     cli("--home", "out/home", "wait", orphan["id"], code=5)
-    assert "shutdown" in cli(*command, code=2)[1]
-    cli("--home", "out/home", "shutdown")
     with (cli.project / "out" / "attempts.jsonl").open("a") as file:
         file.write('{"arm": "repl", "ta')
 

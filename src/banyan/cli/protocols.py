@@ -32,14 +32,25 @@ async def acp(**flags: Any) -> None:
 
 
 @command()
-async def rpc() -> None:
+@click.argument("extra", nargs=-1, metavar="", type=click.UNPROCESSED)
+async def rpc(extra: tuple[str, ...]) -> None:
     """Take commands on standard input and answer on standard output, as JSON Lines.
 
     For example: echo '{"id": 1, "command": "list"}' | banyan rpc
     """
     from banyan.daemon.rpc import Relay
 
+    if extra:
+        raise UsageError(
+            f"banyan rpc does not take {extra[0]}. Each session gets its options when it starts, as in: "
+            '{"id": 1, "command": "start", "task": "...", "options": {"model": "NAME"}}\n'
+            "For all sessions, set variables such as BANYAN_MODEL. The commands are Banyan's own, not Prime "
+            "Agent's: see `banyan schema`."
+        )
     await Relay(Daemon(base.home()), origin(home=base.home().path)).serve()
+
+
+rpc.context_settings["ignore_unknown_options"] = True
 
 
 @click.command()

@@ -5,17 +5,19 @@ import shlex
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from banyan.core.errors import BanyanError, UsageError
 from banyan.core.lessons import TrialTask
 from banyan.core.text import one_line
+from banyan.evals.answers import matches
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
-from banyan.learning.task_files import read_rows
+from banyan.learning.task_files import answer_text, read_rows
 from banyan.store.home import private_folder
 
-_NUMBER = r"-?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
+_NOT_FOUND = re.compile(r"^\S*bash: (?:-c: )?line \d+: ([\w.+-]+): command not found\s*\Z", re.MULTILINE)
 
 
 class TaskFile(Benchmark):
@@ -41,7 +43,23 @@ class TaskFile(Benchmark):
 
     async def score(self, gold: Mapping[str, Any], response: str, grader: Grader) -> Score:
         answer = gold.get("answer")
-        return Score(float(answer is None or _matches(response.strip(), str(answer))))
+        return Score(float(answer is None or matches(response, answer)))
+
+    async def score_saved(self, row: Mapping[str, Any], grader: Grader) -> Score:
+        """The gold is the line's own `answer`, or else that of the task that it names."""
+        name = str(row.get("id") if row.get("task") is None else row["task"])
+        gold = row if row.get("answer") is not None else self._golds.get(name)
+        if gold is None:
+            raise UsageError("it needs an `answer`, or the `id` of a task in the file.")
+        if gold.get("check"):
+            raise UsageError("its check needs the attempt's workspace, so a reply alone cannot be scored.")
+        if not isinstance(row["response"], str):
+            raise UsageError("its `response` must be text.")
+        return await self.score({"answer": answer_text(gold["answer"])}, row["response"], grader)
+
+    @cached_property
+    def _golds(self) -> dict[str, Mapping[str, Any]]:
+        return {task.id: task.gold for task in self.tasks()}
 
     @asynccontextmanager
     async def episode(self, task: Task, workspace: Path, seed: int, grader: Grader) -> AsyncIterator[Episode]:
@@ -67,6 +85,9 @@ class _Checked(Episode):
                     timeout_s=self.benchmark.check_timeout,
                     read=list(paths.values()),
                 )
+                missing = _NOT_FOUND.search(ran.output) if ran.returncode == 127 else None
+                if missing and missing[1] in re.findall(r"[\w.+-]+", check):
+                    raise BanyanError(f"The check cannot run: the command {missing[1]} was not found.")
                 if ran.returncode != 0:
                     ending = "timed out" if ran.returncode is None else f"exited with {ran.returncode}"
                     return Score(0.0, note=f"The check {ending}. {one_line(ran.output[-300:], 300)}".strip())
@@ -75,11 +96,3 @@ class _Checked(Episode):
 
 def context_of(task: TrialTask) -> list[Path] | None:
     return [Path(each) for each in task.context] or None
-
-
-def _matches(reply: str, answer: str) -> bool:
-    """The whole reply, in any case; or if the answer is a number, the last number in the reply."""
-    if not re.fullmatch(_NUMBER, answer):
-        return reply.casefold() == answer.casefold()
-    numbers = [Decimal(each.replace(",", "")) for each in (answer, *re.findall(_NUMBER, reply)[-1:])]
-    return len(numbers) == 2 and numbers[0] == numbers[1]

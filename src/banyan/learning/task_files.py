@@ -1,9 +1,11 @@
 """Reading tasks from JSON Lines, a JSON array, or a table as spreadsheets save it."""
 
 import csv
+import difflib
 import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from banyan.guest.text import NotTextError, read_text
 
 _COLUMNS = {"task": "prompt", "question": "prompt", "gate": "check", "expected": "answer", "cwd": "workspace"}
 _TAGS = ("tag", "category", "difficulty")
+_SCORED_BY = ("answer", "check", "context", "workspace", "private", "protect")
+_MOST_CELL_CHARS = 2**31 - 1
 
 
 class Row(NamedTuple):
@@ -44,6 +48,25 @@ def _column(name: object) -> str:
     return _COLUMNS.get(key := str(name).strip().lower(), key)
 
 
+def _columns(where: str, names: Iterable[object]) -> list[str]:
+    """What each name means. Another word for a column yields to the column's own name."""
+    keys = [str(name).strip().lower() for name in names]
+    columns = [key if _column(key) in keys else _column(key) for key in keys]
+    for column in columns:
+        if column in ("prompt", "id", *_SCORED_BY) and columns.count(column) > 1:
+            raise UsageError(f"{where}: two columns give the {column}. Rename or remove one.")
+        close = difflib.get_close_matches(column, _SCORED_BY, n=1, cutoff=0.87)
+        if close and close[0] not in columns:
+            raise UsageError(
+                f"{where}: there is no column {column}. Name it {close[0]}, or something unlike it."
+            )
+    return columns
+
+
+def answer_text(answer: object) -> str:
+    return answer.strip() if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+
+
 def json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """Each line of JSON Lines or item of an array, with its place for an error message."""
     is_array, number = text.lstrip().startswith("["), 0
@@ -60,22 +83,33 @@ def json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 def _table_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """The header is the first row with a prompt column. Titles above it and empty rows are passed over."""
+    csv.field_size_limit(_MOST_CELL_CHARS)
     for delimiter in ",;\t|":
-        reader, header = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), None
+        # The added empty line is the last row, unless an open quote swallows it.
+        reader = csv.reader(io.StringIO(text + "\n\n"), delimiter=delimiter, skipinitialspace=True)
+        header, cells, start, end = None, [], 0, 0
         try:
             for cells in reader:
+                start, end = end + 1, reader.line_num
                 if header is None:
-                    header = (
-                        names if "prompt" in (names := list(map(_column, cells))) and len(cells) > 1 else None
-                    )
+                    if "prompt" in map(_column, cells) and len(cells) > 1:
+                        header = _columns(f"{path}, line {start}", cells)
                 elif any(map(str.strip, cells[len(header) :])):
-                    raise UsageError(
-                        f"{path}, line {reader.line_num}: more cells than columns. Quote the text."
-                    )
+                    raise UsageError(f"{path}, line {start}: more cells than columns. Quote the text.")
                 elif any(map(str.strip, cells)):
-                    yield f"line {reader.line_num}", dict(zip(header, cells, strict=False))
+                    row = dict(zip(header, cells, strict=False))
+                    if delimiter == ";" and re.fullmatch(
+                        r"-?[\d.]+,\d+", answer := row.get("answer", "").strip()
+                    ):
+                        raise UsageError(
+                            f"{path}, line {start}: the comma in the answer {answer} is ambiguous. Write a "
+                            "number as 1234.5, and a list with a space after each comma."
+                        )
+                    yield f"line {start}", row
         except csv.Error as error:
             raise UsageError(f"{path}, line {reader.line_num}: {error}.") from None
+        if header and cells:
+            raise UsageError(f"{path}, line {start}: a quotation mark is never closed.")
         if header:
             return
     raise UsageError(f"{path} needs a header with the columns prompt, and check or answer.")
@@ -84,7 +118,8 @@ def _table_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 def _row(path: Path, place: str, row: Any) -> Row:
     if not isinstance(row, dict):
         raise UsageError(f"{path}, {place}: expected an object with a prompt.")
-    fields = {_column(name): value for name, value in row.items() if value is not None and str(value).strip()}
+    named = zip(_columns(f"{path}, {place}", row), row.values(), strict=True)
+    fields = {name: value for name, value in named if value is not None and str(value).strip()}
 
     def texts(name: str) -> tuple[str, ...]:
         value = fields.get(name, [])
@@ -96,13 +131,12 @@ def _row(path: Path, place: str, row: Any) -> Row:
             raise UsageError(f"{path}, {place}: the {name} {missing[0]} does not exist.")
         return tuple(map(str, found))
 
-    if not isinstance(fields.get("prompt"), str) or not fields.keys() & {"check", "answer"}:
+    if not isinstance(fields.get("prompt"), str) or not ("answer" in fields or any(texts("check"))):
         raise UsageError(f"{path}, {place}: a task needs a prompt, and a check command or an answer.")
-    answer = fields.get("answer")
     task = TrialTask(
         prompt=fields["prompt"].strip(),
         check=texts("check"),
-        answer=answer.strip() if isinstance(answer, str) else None if answer is None else json.dumps(answer),
+        answer=answer_text(fields["answer"]) if "answer" in fields else None,
         context=paths("context"),
         workspace=next(iter(paths("workspace")), None),
         protect=texts("protect"),

@@ -167,7 +167,8 @@ def _notes(arms: Sequence[Arm], bounds: Bounds) -> Iterator[str]:
         ("releases of Banyan", "version"),
     ):
         if len(found := {getattr(arm.manifest, field) for arm in arms}) > 1:
-            yield f"The folders differ in their {label} ({listing(sorted(found))}). Tasks are paired by id."
+            names = sorted(each[:12] if field == "data_hash" else each for each in found)
+            yield f"The folders differ in their {label} ({listing(names)}). Tasks are paired by id."
     if any(arm.by_repeat for arm in arms):
         yield "With one task, intervals are over its repeats and say nothing of other tasks."
     if not bounds:

@@ -15,6 +15,7 @@ from pathlib import Path
 from banyan.api.client import Session
 from banyan.api.embedded import Runtime
 from banyan.core.errors import UsageError
+from banyan.daemon.client import Daemon, NotRunning
 from banyan.evals.benchmark import Benchmark
 from banyan.evals.running.attempt import Attempter
 from banyan.evals.running.command import JOB_FOLDER
@@ -55,14 +56,22 @@ def open_place(
     return open_here(benchmark, home, say)
 
 
+async def _is_free(home: Home) -> bool:
+    """Whoever was watching when the last run ended has started a daemon there, which is asked to leave."""
+    try:
+        return await Daemon(home, start=False).shut_down(only_if_idle=True)
+    except NotRunning:
+        return True
+
+
 @asynccontextmanager
 async def open_here(
     benchmark: Benchmark, home: Path | None, say: Callable[[str], None]
 ) -> AsyncIterator[Here]:
     """With a `home`, attempts can be watched, and what a killed run left there is ended first."""
     option = f"--home {shlex.quote(str(home))}"
-    if home and Home.locate(home).is_owned():
-        raise UsageError(f"A daemon has opened these results. End it first: banyan {option} shutdown")
+    if home and not await _is_free(Home.locate(home)):
+        raise UsageError(f"A daemon is at work in these results. End it first: banyan {option} shutdown")
     # Not beside the results: in a repository, a workspace would let the agent read and write its history.
     name = hashlib.sha256(os.fsencode(home)).hexdigest()[:12] if home else secrets.token_hex(6)
     scratch = private_folder() / f"eval-{name}"
