@@ -183,7 +183,7 @@ class Agent:
 
     def _record(self, session: str) -> Path:
         """The editor's MCP servers. Until the first prompt, this file is all that there is of a session."""
-        return self._daemon.home.path / "editors" / f"{session}.json"
+        return self._daemon.home.editor_servers(session)
 
     def _opened(self, session: str) -> Conversation:
         if session not in self._open:

@@ -100,7 +100,7 @@ async def fork(scheduler: Scheduler, source: Session, at: int | None, name: str 
 
 def _editor_files(source: Session, fork_id: str) -> dict[str, str]:
     """The file of an editor's MCP servers is deleted with its tree, so a fork needs a copy under its own id."""
-    folder = (source.host.home.path / "editors").resolve()
+    folder = source.host.home.editor_servers(fork_id).parent.resolve()
     return {
         each: str(Path(each).with_stem(fork_id))
         for each in source.tree.root.settings.mcp_config

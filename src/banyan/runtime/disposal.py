@@ -65,7 +65,7 @@ async def _remove(scheduler: Scheduler, session: Session) -> None:
     scheduler.callables.pop(tree.id, None)
     host.feed.poke(tree.id)
     host.home.environment(tree.id).unlink(missing_ok=True)
-    (host.home.path / "editors" / f"{tree.id}.json").unlink(missing_ok=True)
+    host.home.editor_servers(tree.id).unlink(missing_ok=True)
     await tree.aclose()
     await _erase(_folders(host.home, tree.id))
 

@@ -49,6 +49,10 @@ class Home:
     def environment(self, tree: str) -> Path:
         return self.path / "environments" / f"{tree}.json"
 
+    def editor_servers(self, tree: str) -> Path:
+        """The MCP servers that an editor gave the tree, which may hold tokens."""
+        return self.path / "editors" / f"{tree}.json"
+
     def checkpoints(self, tree: str) -> Path:
         return self.path / "checkpoints" / tree
 
