@@ -114,3 +114,12 @@ async def test_a_persons_image_reaches_the_model_and_a_bad_one_is_refused(lab):
     await lab.finish(run.session)
     text, image = lab.turns()[-1].body["messages"][-1]["content"]
     assert text["text"] == "look" and image["image_url"]["url"].startswith("data:image/png")
+
+
+@pytest.mark.parametrize("saved", ['base_url = "http://127.0.0.1:1/v1"', 'model = "openai:gpt-5"'])
+async def test_a_saved_models_server_and_price_do_not_carry_over_to_another_providers(lab, saved):
+    (lab.home / "config.toml").write_text(f'{saved}\nprice = "0,0"\ncontext_window = 4000\nmax_steps = 7')
+    own = await ask(lab, c.Preview(origin(lab)))
+    other = await ask(lab, c.Preview(origin(lab), {"model": "anthropic:claude-opus-5-5"}))
+    assert (own.price.input, own.context_window) == (0, 4000)
+    assert (other.base_url, other.price, other.context_window, other.max_steps) == (None, None, None, 7)

@@ -13,7 +13,7 @@ from banyan.core.lessons import Learn
 from banyan.core.settings import LIMITS, SETTING_NAMES, HostSettings, Settings, apply, flag
 from banyan.core.text import listing
 from banyan.guest.text import NotTextError, decode, unix_lines
-from banyan.runtime.models import names_provider
+from banyan.runtime.models import names_provider, with_model
 from banyan.store.home import Home, user_config_folder
 from banyan.store.trust import is_trusted
 
@@ -76,9 +76,10 @@ def _from_all_sources(
             warnings.append(
                 f"Ignoring {listing(refused)} in {project.path}. Read the file, then run `banyan trust`."
             )
-    # A saved server is a default for its own models. It must not capture a run that names a provider's.
-    if settings.base_url and names_provider(str(options.get("model") or env.get(_variable("model")) or "")):
-        settings = replace(settings, base_url=None)
+    # A saved server, price and window are the saved model's. They must not carry over to a provider's.
+    model = str(options.get("model") or env.get(_variable("model")) or "")
+    if (settings.base_url or settings.model) and names_provider(model):
+        settings = with_model(settings, model)
     settings = layer(settings, _variables(env), cwd, env, _variable)
     return layer(settings, options, cwd, env), warnings
 

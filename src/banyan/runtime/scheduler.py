@@ -10,7 +10,7 @@ from banyan.runtime.driver import drive
 from banyan.runtime.host import Host
 from banyan.runtime.tree import Session, Tree
 from banyan.store.home import Home
-from banyan.tools.functions import Functions
+from banyan.tools.functions import SPONSOR, Functions
 
 _NEEDS_CALLABLES = "It needs the Python functions that it was started with"
 
@@ -72,7 +72,9 @@ class Scheduler:
 
     def _pause_if_incomplete(self, tree: Tree) -> None:
         missing = [name for name in tree.root.started.callables if name not in tree.tools.functions.names]
-        if missing and tree.unpaused.is_set():
+        if SPONSOR in missing and tree.unpaused.is_set():
+            reason = "Its evaluation is not running. Resume that with `banyan eval run RESULTS`."
+        elif missing and tree.unpaused.is_set():
             reason = f"{_NEEDS_CALLABLES} ({', '.join(missing)}). Pass them to Runtime.resume()."
         elif not tree.environment.variables and tree.unpaused.is_set():
             reason = "Its environment and keys are not known. Send it a message to go on with yours."

@@ -25,6 +25,9 @@ def name_of(function: Function) -> str:
     return str(getattr(getattr(function, "func", function), "__name__", ""))
 
 
+SPONSOR = "an evaluation's budget"
+
+
 class Functions:
     """Plain functions run one at a time on one thread, so they need not be thread-safe or quick."""
 
@@ -49,7 +52,7 @@ class Functions:
     @property
     def names(self) -> tuple[str, ...]:
         gates = (f"gate {name_of(gate)}" for gate in self.gates)
-        return (*self._tools, *gates, *(["an evaluation's budget"] if self.sponsor else []))
+        return (*self._tools, *gates, *([SPONSOR] if self.sponsor else []))
 
     async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
