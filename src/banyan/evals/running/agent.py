@@ -39,7 +39,7 @@ async def play(
     """`options` are the settings and the context. When this ends, however it does, nothing of the tree runs."""
 
     def game_is_over() -> tuple[bool, str]:
-        return bool(episode.is_over()), "It is not over yet. Go on."
+        return bool(episode.is_over()), "The game is not over yet. Run code to make your next moves."
 
     options = dict(options)
     gates: list[Any] = list(options.pop("gate", ()))
