@@ -1,11 +1,15 @@
 import logging
 import shutil
+import signal
 
 import pytest
 
 from banyan.store.home import Home
 from support.lab import Cli, Lab
 from support.model_server import ModelServer
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
