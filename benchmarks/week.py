@@ -28,7 +28,7 @@ from benchmarks.rig import Rig, report, rigged, seconds
 WAVES, CHILDREN, OUTPUT_TOKENS, STEPS_EACH = 149, 633, 23_400_000, 10
 PLOT = Path(__file__).parents[1] / "docs/images/week.png"
 _MOST_CALLS = 400_000
-_SAMPLE_EVERY_S, _KILL_EVERY_S = 2, 10
+_SAMPLE_EVERY_S, _KILL_EVERY = 1, 0.025  # The second is a share of the waves.
 # It can be run again after a kill at any point: what is done is on disk, and children are found by name.
 _WAVE = """
 import os
@@ -134,15 +134,15 @@ class Replay:
         rig("schedule", "add", self.tree, "Look at the factory.", "--every", "3s")
 
     def run(self) -> None:
-        killed_at = time.monotonic()
+        killed_at = 0.0
         while (progress := len(list((self.rig.project / "waves").iterdir())) / self.script.waves) < 1:
             time.sleep(_SAMPLE_EVERY_S)
             self._sample(progress)
-            if time.monotonic() - killed_at > _KILL_EVERY_S:
+            if progress - killed_at > _KILL_EVERY:
                 self.rig("send", self.tree, f"Note {self.sent} from a person.")
                 self.sent += 1
                 self._kill(progress)
-                killed_at = time.monotonic()
+                killed_at = progress
         [schedule] = json.loads(self.rig("schedule", "list", "--json"))
         self.rig("schedule", "cancel", schedule["id"])
         self.rig("wait", self.tree)
@@ -281,7 +281,7 @@ def plot(replays: list[Replay]) -> None:
     *axes, spare = figure.subplots(2, 4).flat
     for panel, (title, points) in zip(axes, panels.items(), strict=True):
         for replay in replays:
-            progress, values = zip(*points(replay), strict=True)
+            progress, values = ([each[at] for each in points(replay)] for at in (0, 1))
             label = f"{replay.script.children:,} children"
             panel.plot([100 * each for each in progress], values, ".", markersize=4, alpha=0.7, label=label)
         panel.set(title=title, xlabel="% of the run", xlim=(0, 100), ylim=(0, None))
