@@ -67,6 +67,7 @@ class Scheduler:
 
     def _driven(self, session: Session) -> None:
         session.driver = None
+        self.host.feed.changes.note(session.id)  # It may now be waiting, which no event says.
         if session.stirred.is_set():
             self.wake(session)
 
