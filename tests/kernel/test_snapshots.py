@@ -226,6 +226,17 @@ async def test_pruning_keeps_the_latest_and_a_thinned_set_of_turns(repl):
     assert blobs(repl).keys() == {digest for snapshot in left for digest in snapshot.blobs}
 
 
+async def test_a_snapshot_is_taken_though_its_first_signal_is_missed(repl):
+    await repl.ok("""
+import signal
+def miss_one(*_, real=signal.pthread_kill):
+    signal.pthread_kill = real
+signal.pthread_kill = miss_one
+x = 1
+""")
+    assert "x" in (await repl.kernel.snapshot()).names
+
+
 async def test_a_copy_stands_on_its_own(repl, tmp_path):
     await repl.ok("x = 1")
     copy = copy_snapshot(await repl.kernel.snapshot(), tmp_path / "fork")

@@ -1,5 +1,6 @@
 """A kernel's main thread: it runs cells on an event loop that goes on between them, and answers the host."""
 
+import _thread
 import asyncio
 import contextvars
 import importlib
@@ -39,6 +40,7 @@ _COMMON_MODULES = (
 )
 # A snapshot must fork from the main thread, which may be deep in a long cell. Only a signal gets in there.
 _SNAPSHOT_SIGNAL = signal.SIGURG
+_FIRST_REPEAT_S, _LAST_REPEAT_S = 0.02, 5.0
 
 
 class Repl:
@@ -147,11 +149,19 @@ class Repl:
                 soon(partial(self._begin_cell, number, **arguments))
             case "snapshot":
                 self._snapshot_calls.append((number, arguments))
-                signal.pthread_kill(threading.main_thread().ident or 0, _SNAPSHOT_SIGNAL)
+                _thread.start_new_thread(self._signal_until_heard, ())
             case "restore":
                 soon(self._answer, number, partial(self._snapshots.restore, Path(arguments["path"])))
             case "variables":
                 soon(self._answer, number, variables.usage)
+
+    def _signal_until_heard(self) -> None:
+        """Python misses a signal that lands just before a blocking call, until that call returns."""
+        rest_s = _FIRST_REPEAT_S
+        while self._snapshot_calls:
+            signal.pthread_kill(threading.main_thread().ident or 0, _SNAPSHOT_SIGNAL)
+            time.sleep(rest_s)
+            rest_s = min(2 * rest_s, _LAST_REPEAT_S)
 
     def _answer(self, number: int, work: Any) -> None:
         try:
