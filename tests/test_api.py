@@ -1,10 +1,14 @@
 import json
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
 import banyan
+from banyan.api import accounts
+from banyan.store.home import Home
 from support.lab import Latch, base_env, until
 from support.model_server import cell, reply
 
@@ -109,11 +113,35 @@ async def test_connect_uses_the_daemon(cli):
         ({"max_time": "soon"}, "not a duration"),
         ({"python": "/no/python"}, "Cannot run"),
         ({"tools": [lambda: 1]}, "with a name"),
+        ({"tools": "tools.py"}, "'tools.py'.*Path"),
+        ({"tools": Path("/no/tools.py")}, "/no/tools.py"),
+        ({"gate": False}, "without calling it"),
+        ({"gate": ["true", Path("check.sh")]}, "check.sh"),
+        ({"env": {"SEED": 1}}, "'SEED'"),
+        ({"task": None}, "must be a str"),
     ],
 )
 async def test_bad_options_are_named(lab, options, told):
+    usual = {"model": "scripted", "base_url": lab.server.url}
     with pytest.raises(banyan.UsageError, match=told):
-        await lab.start([], **options)
+        await lab.runtime.start(**{"task": "root", "env": lab.env, "cwd": lab.project} | usual | options)
+
+
+@pytest.mark.parametrize("collect", [set, iter])
+async def test_paths_in_any_collection_are_loaded_as_files(lab, collect):
+    for name in "ab":
+        (lab.project / name).write_text(f"in {name}")
+    paths = collect(lab.project.iterdir())
+    run = await lab.run([cell("submit(sorted(context.values()))"), reply("ok")], context=paths)
+    assert run.result.answer == ["in a", "in b"]
+
+
+def test_saving_a_default_model_leaves_the_lines_of_a_prompt_alone(tmp_path):
+    prompt = "Train with:\nmodel = resnet\nbase_url = none\n"
+    (tmp_path / "config.toml").write_text(f'append_system_prompt = """{prompt}"""\nmodel = "old"\n')
+    accounts.save_default(Home(tmp_path), "new", None)
+    saved = tomllib.loads((tmp_path / "config.toml").read_text())
+    assert saved == {"model": "new", "append_system_prompt": prompt}
 
 
 def test_the_command_line_imports_nothing_heavy():

@@ -135,10 +135,11 @@ class BanyanHarness(Harness[BanyanHarnessConfig]):
         result = json.loads(ran.stdout) if ran.stdout.startswith('{"type":"result"') else {}
         if result:
             # The last reply that verifiers saw may be a child's, and a submitted value is in no reply.
-            answer = result["answer"]
+            answer = "" if result["answer"] is None else result["answer"]
             trace.root_reply = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
             trace.info["banyan"] = result
-        failed = result.get("status") not in _SCORED
+        # A model that gets stuck has earned its score. As an error it would be left out of the mean.
+        failed = result.get("status") not in _SCORED and result.get("stopped_by") != "model"
         return ProgramResult(exit_code=int(failed), stdout=ran.stdout, stderr=ran.stderr)
 
     async def _banyan(self, trace: Trace, runtime: Runtime, *arguments: str) -> ProgramResult:

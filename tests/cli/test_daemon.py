@@ -1,26 +1,40 @@
+import asyncio
 import json
 import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+import banyan
 from banyan.core.version import VERSION
+from banyan.daemon import client as daemon_client
+from banyan.daemon import protocol
 from support.lab import Latch, blocks_until, is_gone, pid_in, roles, wait_until
 from support.model_server import cell, reply
 
 
-def speak(cli, command, **changes):
+def speak(cli, command, *, half_close=False, **changes):
     address = json.loads((cli.home / "daemon.json").read_text())
     request = {"protocol": 1, "version": VERSION, "token": address["token"], "command": command} | changes
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(address["socket"])
         connection.sendall(json.dumps(request).encode() + b"\n")
+        if half_close:
+            connection.shutdown(socket.SHUT_WR)
         return json.loads(connection.makefile().readline())
+
+
+def has_snapshot_of(cli, variable):
+    with suppress(FileNotFoundError):  # Old snapshots are removed meanwhile.
+        manifests = (cli.root / "home-scratch").rglob("snapshots/*.json")
+        return any(variable in path.read_text() for path in manifests)
 
 
 def test_a2_h1_a_killed_tree_goes_on_by_itself_and_no_cell_runs_twice(cli):
@@ -37,11 +51,7 @@ def test_a2_h1_a_killed_tree_goes_on_by_itself_and_no_cell_runs_twice(cli):
     client = cli.spawn("run", "root", "--name", "job")
     kernel = wait_until(lambda: pid_in(cli.project / "pid"))
     wait_until(latch.reached.is_set)
-    wait_until(
-        lambda: any(
-            "saved" in path.read_text() for path in (cli.root / "home-scratch").rglob("snapshots/*.json")
-        )
-    )
+    wait_until(lambda: has_snapshot_of(cli, "saved"))
     cli("send", "thinking", "ACCEPTED")
     cli.server.script = roles(**scripts, thinking=lambda seen: reply(f"read {seen.text.count('ACCEPTED')}"))
     cli.kill_daemon()
@@ -51,7 +61,7 @@ def test_a2_h1_a_killed_tree_goes_on_by_itself_and_no_cell_runs_twice(cli):
     assert (cli.project / "ran").read_text() == "x"
     assert "unknown" in [event["status"] for event in cli.events("busy", "cell_ended")]
     assert [row["calls"] for row in cli.json("usage", "job")["rows"] if row["estimated"]] == [1]
-    assert is_gone(kernel)
+    wait_until(lambda: is_gone(kernel))
 
 
 @pytest.mark.parametrize("job_is_killed", [False, True])
@@ -66,7 +76,7 @@ def test_a_job_outlives_the_daemon_or_is_reported_lost(cli, job_is_killed):
     else:
         (cli.project / "go").touch()
     assert ("was lost" if job_is_killed else "exited with code 0") in cli("wait", session)[0]
-    assert is_gone(job.pid)
+    wait_until(lambda: is_gone(job.pid))
 
 
 def test_shutdown_keeps_unfinished_work_and_its_variables(cli):
@@ -96,7 +106,8 @@ def test_d2_the_daemon_repairs_its_files_even_in_a_deep_home(cli):
     cli.env["BANYAN_HOME"] = str(cli.home)
     cli("list")
     daemon = cli.daemon
-    shutil.rmtree(Path(json.loads((cli.home / "daemon.json").read_text())["socket"]).parent)
+    folder = Path(json.loads((cli.home / "daemon.json").read_text())["socket"]).parent
+    shutil.rmtree(folder, ignore_errors=True)  # The daemon removes it too, once it misses the socket.
     (cli.home / "daemon.json").unlink()
     assert cli.json("status")["pid"] == daemon.pid
     cli("shutdown")
@@ -108,7 +119,7 @@ def test_the_daemon_leaves_when_idle_or_when_its_home_is_deleted(cli):
     wait_until(lambda: not (cli.home / "daemon.json").exists())
     cli("list")
     daemon = cli.daemon
-    shutil.rmtree(cli.home)
+    cli.home.rename(cli.root / "bin")  # All at once: the daemon would put back a socket that went first.
     wait_until(lambda: is_gone(daemon.pid))
 
 
@@ -132,6 +143,42 @@ def test_the_socket_wants_the_token_and_survives_nonsense(cli):
     assert speak(cli, {"command": "dance"})["kind"] == "usage"
     assert speak(cli, 7)["kind"] == "usage"
     assert speak(cli, {"command": "list"}) == {"type": "done", "value": []}
+    session = cli.detach(Latch().holding(reply("never")))
+    given_up = speak(cli, {"command": "wait", "session": session}, half_close=True)
+    assert "its client stopped sending" in given_up["message"]
+
+
+async def test_a_client_gives_up_on_a_daemon_that_always_dies(tmp_path_factory):
+    async def die(reader, writer):
+        await reader.readline()
+        writer.close()
+
+    home = tmp_path_factory.mktemp("h")
+    (home / "daemon.json").write_text(json.dumps({"socket": str(home / "s"), "token": "", "pid": 0}))
+    session = banyan.Session(banyan.connect(home), "job")
+    async with await asyncio.start_unix_server(die, home / "s"):
+        for attempt in (session.wait, session.events().__anext__):
+            with pytest.raises(banyan.BanyanError, match="keeps dying"):
+                await attempt()
+
+
+def test_a_daemon_that_is_slow_to_start_is_still_used(cli, monkeypatch):
+    def an_hour_passes_during_the_start():
+        return 3600 * (cli.home / "daemon.json").exists()
+
+    monkeypatch.setattr(daemon_client, "time", SimpleNamespace(monotonic=an_hour_passes_during_the_start))
+    monkeypatch.setenv("HOME", cli.env["HOME"])
+    assert asyncio.run(banyan.connect(cli.home).sessions()) == []
+
+
+async def test_a_line_that_is_too_long_is_refused_either_way(lab, monkeypatch):
+    run = await lab.run([reply("word " * 2000)])
+    monkeypatch.setattr(protocol, "MAX_LINE_BYTES", 5000)
+    session = banyan.Session(banyan.connect(lab.home), run.session.id)
+    with pytest.raises(banyan.UsageError, match="as a file"):
+        await session.send("word " * 2000, env=lab.env)
+    with pytest.raises(banyan.BanyanError, match="more than a line holds"):
+        await session.wait()
 
 
 def test_another_release_takes_over_an_idle_daemon_and_is_told_of_a_busy_one(cli):

@@ -215,6 +215,11 @@ def test_score_against_spend_and_the_split_of_cost(tmp_path):
     assert "judge (apart)" in run("report", tmp_path).stdout
 
 
+def test_a_small_figure_is_not_shown_as_zero(tmp_path):
+    losses = [attempt(f"t{n}", 0.0002 + n / 1e5) for n in range(5)]
+    assert "0.00022  0.00020 to 0.00024" in summary(results(tmp_path, losses, top_score=None))
+
+
 def test_text_stays_text_in_a_spreadsheet_and_a_terminal(tmp_path):
     texts = ["=1+1", "+1", "-1", "@SUM(A1)", " \n=1", "\t1", "＝1"]
     attempts = [
@@ -332,6 +337,8 @@ def test_a_real_evaluation_is_reported_and_exported(cli):
     assert sum(arm["spent"]["cost_usd"] for arm in found["arms"]) == pytest.approx(billed / 1e6)
 
     run("report", cli.project / "out", "--format", "html")
+    run("report", cli.project / "out", "-o", cli.project / "short.htm")
+    assert (cli.project / "short.htm").read_text().startswith("<!doctype html>")
     assert len(list((cli.project / "out/report-trajectories").iterdir())) == 4
     records = [json.loads(line) for line in run("export", cli.project / "out").stdout.splitlines()]
     assert [(each["reward"], "tools" in each) for each in records] == [

@@ -2,10 +2,11 @@ from typing import get_args
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from banyan.core import events as ev
 from support.browser import HOSTILE, opened
-from support.lab import task_of
+from support.lab import roles
 from support.model_server import cell, reply
 from support.trees import exported, winding
 
@@ -36,19 +37,23 @@ async def test_the_page_shows_compactions_rewinds_images_and_lessons(lab, tmp_pa
         assert await page.inner_text(".reply .prose") == "from the child"
 
 
+def multiplied(run, count):
+    """The events of a run that had one child, with that child's repeated under `count` ids and names."""
+    [_, child] = (each.session for each in run.of("session_started", everyone=True))
+    events = [event for event in run.events if event.session != child]
+    own = [event for event in run.events if event.session == child]
+    for n in range(count):
+        shift = (n + 1) * run.events[-1].id
+        text = msgspec.json.encode(own).decode().replace(child, f"child-{n}").replace("NUMBER", str(n))
+        copies = msgspec.json.decode(text, type=list[ev.Event])
+        events += [replace(e, id=e.id + shift, cause=e.cause and e.cause + shift) for e in copies]
+    return events
+
+
 async def test_600_children_can_be_filtered_folded_and_searched(lab, tmp_path):
-    spawn = (
-        "kids = [await rlm(f'count {n}', name=f'kid-{n}') for n in range(600)]\nlen(await rlm.gather(kids))"
-    )
-
-    def script(seen):
-        if "You are the child" in seen.text:
-            return reply(f"Needle ({task_of(seen).split()[-1]}) found")
-        return reply("over") if seen.step else cell(spawn)
-
-    run = await lab.run(script)
-    assert run.outputs == ["600"]
-    async with opened(saved(tmp_path, run.events)) as page:
+    root = [cell("await rlm.gather([rlm('count', name='kid-NUMBER')]); None"), reply("over")]
+    run = await lab.run(roles(root=root, count=reply("Needle (NUMBER) found")))
+    async with opened(saved(tmp_path, multiplied(run, 600))) as page:
         rows = page.locator(".agent:not(.top):not([hidden])")
         assert await rows.count() == 601
         assert await page.locator(".lane .model:not([d=''])").count() == 601
@@ -91,8 +96,8 @@ def hostile(kind):
 
 async def test_text_stays_text_in_every_field_of_every_event(tmp_path):
     one_of_each = [hostile(inspect.type_info(kind)) for kind in get_args(ev.Event)]
-    child = msgspec.structs.replace(one_of_each[0], session=HOSTILE + "2")
-    events = [msgspec.structs.replace(event, id=n) for n, event in enumerate([*one_of_each, child], 1)]
+    child = replace(one_of_each[0], session=HOSTILE + "2")
+    events = [replace(event, id=n) for n, event in enumerate([*one_of_each, child], 1)]
     async with opened(saved(tmp_path, events)) as page:
         assert (await page.title()).startswith("</script><script>")
         assert (await page.inner_text("h1")).startswith("</script><script>")

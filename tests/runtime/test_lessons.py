@@ -11,6 +11,7 @@ from banyan.core import commands
 from banyan.core.lessons import Edit
 from support.lab import Latch, roles, until
 from support.model_server import cell, reply
+from support.trees import exported
 
 H = "h = rlm.harness\n"
 SKILL = (
@@ -361,3 +362,17 @@ async def test_rival_proposals_are_flagged_for_good_and_one_can_be_chosen(lab):
     assert await do(lab, commands.Approve((), everything=True)) == []
     await do(lab, commands.Approve(("port@2",)))
     assert "PORT-80" in await told(lab)
+
+
+async def test_a_trial_passes_over_earlier_runs_whose_files_are_gone(lab):
+    script, gate = [cell("1"), reply("ok")], {"gate": "true"}
+    await lab.run(script, "pruned", **gate)
+    await do(lab, commands.Prune(0))
+    elsewhere = await lab.run(script, "imported", **gate)
+    (lab.root / "tree.jsonl").write_bytes(exported("jsonl", elsewhere.events))
+    await do(lab, commands.Delete(elsewhere.session.id))
+    await do(lab, commands.Import(str(lab.root / "tree.jsonl")))
+    await lab.run(script, "kept", **gate)
+    lesson = await teach(lab, "Rule", "Be good.")
+    tasks = await do(lab, commands.PastTasks(lesson.id, str(lab.project), str(lab.root / "copies")))
+    assert [task.prompt for task in tasks] == ["kept"]

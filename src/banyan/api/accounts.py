@@ -111,12 +111,21 @@ def save_default(home: Home, model: str | None, base_url: str | None) -> None:
     }
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in chosen.items() if value]
     try:
-        text = "".join(lines) + _DEFAULT_LINE.sub("", read_text(path) if path.exists() else "")
+        text = "".join(lines) + _without_default(read_text(path) if path.exists() else "")
         tomllib.loads(text)
         home.create()
         write_private(path, text.encode())
     except (OSError, ValueError) as error:
         raise UsageError(f"The settings in {path} cannot be changed: {error}.") from None
+
+
+def _without_default(text: str) -> str:
+    """A line that only looks like the setting, as one inside a long prompt can, is kept."""
+    for line in reversed(list(_DEFAULT_LINE.finditer(text))):
+        with suppress(tomllib.TOMLDecodeError):
+            tomllib.loads(text[: line.start()])  # Fails inside a string.
+            text = text[: line.start()] + text[line.end() :]
+    return text
 
 
 async def usable_models(

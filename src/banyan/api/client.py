@@ -1,9 +1,10 @@
 """What a program can do with sessions, whether the runtime is in its own process or in the daemon."""
 
+import io
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from banyan.core import commands
@@ -18,6 +19,7 @@ from banyan.store.home import KEYS_HOME_VARIABLE, Home, keys_home
 T = TypeVar("T")
 Function = Callable[..., Any]
 Gate = str | Function
+Tool = Function | os.PathLike[str]
 
 _log = logging.getLogger("banyan")
 
@@ -32,6 +34,9 @@ def origin(
     Variables that are not valid text cannot be sent, and are left out.
     """
     variables = dict(os.environ if env is None else env)
+    for name, value in variables.items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise UsageError(f"env: the name and the value of {name!r} must each be a str.")
     usual = keys_home(variables)
     for place in (Home.locate(home) if home else None, usual):
         if place and (stored := keys.read(place)):
@@ -45,10 +50,21 @@ def origin(
 
 
 def split_gates(gate: Gate | Iterable[Gate] | None) -> tuple[list[str], list[Function]]:
-    gates = [] if gate is None else [gate] if isinstance(gate, str) or callable(gate) else list(gate)
-    return [each for each in gates if isinstance(each, str)], [
-        each for each in gates if not isinstance(each, str)
-    ]
+    """The shell commands, and the functions."""
+    gates = _one_or_many(gate)
+    if wrong := [each for each in gates if not (isinstance(each, str) or callable(each))]:
+        raise UsageError(
+            f"The gate {wrong[0]!r} must be a shell command as a str, or a function, passed without calling it."
+        )
+    return [each for each in gates if isinstance(each, str)], list(filter(callable, gates))
+
+
+def split_tools(tools: Tool | Iterable[Tool]) -> tuple[list[os.PathLike[str]], list[Function]]:
+    """The files, and the functions."""
+    every = _one_or_many(tools)
+    if wrong := [each for each in every if not (isinstance(each, os.PathLike) or callable(each))]:
+        raise UsageError(f"The tool {wrong[0]!r} must be a function, or the Path of a file of them.")
+    return [each for each in every if isinstance(each, os.PathLike)], list(filter(callable, every))
 
 
 class Client(ABC):
@@ -62,7 +78,7 @@ class Client(ABC):
         *,
         context: object = None,
         name: str | None = None,
-        tools: Sequence[Function | os.PathLike[str]] = (),
+        tools: Tool | Iterable[Tool] = (),
         gate: Gate | Iterable[Gate] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -72,16 +88,15 @@ class Client(ABC):
 
         `context` is a Path or a list of Paths to load, or else the data itself: a str, or JSON data.
         `tools` are functions, or Paths of files of them, that run outside the sandbox and appear in the
-        REPL. A gate is a shell command, or a function that
-        returns whether the work is done. `settings` are the options of `banyan run`, such as `max_cost=0.5`.
+        REPL. A gate is a shell command, or a function that returns whether the work is done.
+        `settings` are the options of `banyan run`, such as `max_cost=0.5`.
         """
         gate_commands, gate_functions = split_gates(gate)
-        files = [tool for tool in tools if isinstance(tool, os.PathLike)]
-        functions = [tool for tool in tools if not isinstance(tool, os.PathLike)]
+        files, functions = split_tools(tools)
         options = _options(settings | {"gate": gate_commands or None, "tools": files or None})
         inputs, data = _context(context)
         command = commands.Start(
-            valid_unicode(task), origin(cwd, env, self._home), options, inputs, data, name
+            _text(task, "task"), origin(cwd, env, self._home), options, inputs, data, name
         )
         return Session(self, await self._start(command, functions, gate_functions))
 
@@ -147,7 +162,7 @@ class Session:
         inputs, data = _context(context)
         command = commands.Send(
             self.id,
-            valid_unicode(text),
+            _text(text, "message"),
             origin(env=env, home=self._client._home),
             "follow_up" if follow_up else "steer",
             _options(settings),
@@ -173,6 +188,19 @@ class Session:
         return await self._client._execute(commands.Spending(self.id), UsageReport)
 
 
+def _one_or_many(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    is_many = isinstance(value, Iterable) and not (isinstance(value, str) or callable(value))
+    return list(value) if is_many else [value]
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise UsageError(f"The {what} must be a str, not {type(value).__name__}. Pass data as `context`.")
+    return valid_unicode(value)
+
+
 def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -185,6 +213,10 @@ def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _context(context: object) -> tuple[tuple[Input, ...], Any]:
+    if isinstance(context, Iterator) and not isinstance(context, io.IOBase):  # Such as `Path.glob()`.
+        context = list(context)
+    elif isinstance(context, set | frozenset) and any(isinstance(each, os.PathLike) for each in context):
+        context = sorted(context, key=str)
     items = context if isinstance(context, list | tuple) else [context]
     paths = [os.fspath(item) for item in items if isinstance(item, os.PathLike)]
     if not paths:

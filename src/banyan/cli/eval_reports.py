@@ -93,6 +93,7 @@ def _report(
     if len(asked) > 1:
         raise UsageError(f"The options ask for both {' and '.join(sorted(asked))}. Choose one format.")
     suffix = Path(output or "").suffix.lower().removeprefix(".")
+    suffix = "html" if suffix == "htm" else suffix
     format = asked.pop() if asked else suffix if suffix in _FORMATS else "table"
     if format == "html" and output == "-":
         raise UsageError("The page links to other files, so it needs a file of its own. Name one with -o.")
@@ -110,10 +111,10 @@ def _report(
     with writing(output) as file:
         if format == "csv":
             file.write(sheets.attempts(arms) if per_attempt else sheets.figures(found))
+        elif format == "json":
+            file.write(msgspec.json.encode(found) + b"\n")
         else:
-            file.write(
-                (msgspec.json.encode(found) if format == "json" else in_terminal(found).encode()) + b"\n"
-            )
+            file.write(in_terminal(found).encode() + b"\n")
 
 
 @command()

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from typing import Any
@@ -22,6 +23,7 @@ from banyan.store.home import Home
 
 _PATIENCE_S = 30
 _POLL_S = 0.05
+_MOST_DEATHS, _DEATHS_WITHIN_S = 20, 300
 # All that the daemon inherits. Each tree brings its own client's environment, so nothing else may leak in.
 _INHERITED = (
     *("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "XDG_CONFIG_HOME", "PYTHONPATH"),
@@ -30,14 +32,8 @@ _INHERITED = (
 )
 _REPEATABLE = (
     *(commands.Wait, commands.Stop, commands.List, commands.Show, commands.Spending, commands.Search),
-    *(
-        commands.ListTrees,
-        commands.Survey,
-        commands.Preview,
-        commands.Inspect,
-        commands.Variables,
-        commands.History,
-    ),
+    *(commands.ListTrees, commands.Survey, commands.Preview, commands.Inspect, commands.Variables),
+    *(commands.History, commands.ListLessons, commands.SharedLessons, commands.ListSchedules),
 )
 
 
@@ -49,6 +45,21 @@ class _Dropped(BanyanError):
     pass
 
 
+class _Deaths:
+    """Those that one command has outlived. Work that kills every daemon must not be restarted for ever."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._times: deque[float] = deque(maxlen=_MOST_DEATHS)
+
+    def count(self) -> None:
+        self._times.append(time.monotonic())
+        if len(self._times) == _MOST_DEATHS and self._times[-1] - self._times[0] < _DEATHS_WITHIN_S:
+            raise BanyanError(
+                f"The daemon keeps dying. What it had stored is kept. See {protocol.log_path(self._home)}."
+            )
+
+
 class Daemon:
     def __init__(self, home: Home, *, start: bool = True) -> None:
         self.home = home
@@ -56,6 +67,7 @@ class Daemon:
 
     async def execute(self, command: commands.Command, returns: Any, notify: Callable[[str], None]) -> Any:
         """If the daemon dies meanwhile, a command that is safe to repeat is sent to the next one."""
+        deaths = _Deaths(self.home)
         while True:
             try:
                 async with aclosing(self._exchange(command)) as replies:
@@ -67,9 +79,11 @@ class Daemon:
             except _Dropped:
                 if not isinstance(command, _REPEATABLE):
                     raise
+            deaths.count()
 
     async def watch(self, command: commands.Watch) -> AsyncIterator[list[Event]]:
         """Goes on from the last stored event if the daemon dies, so none is missed or repeated."""
+        deaths = _Deaths(self.home)
         while True:
             with suppress(_Dropped):
                 async with aclosing(self._exchange(command)) as replies:
@@ -79,6 +93,7 @@ class Daemon:
                             if last := max(event.id for event in reply.events):
                                 command = msgspec.structs.replace(command, after=last, tail=None)
                 return
+            deaths.count()
 
     async def shut_down(self, *, only_if_idle: bool = False) -> bool:
         """Ask the daemon to leave, and wait until it has. Returns whether it agreed."""
@@ -94,8 +109,9 @@ class Daemon:
             payload = msgspec.Raw(msgspec.json.encode(command))
         except (TypeError, ValueError) as error:
             raise UsageError(f"Only JSON data can be sent to the daemon: {error}") from None
-        second_chances = iter([True, True])
-        while True:
+        if len(payload) > protocol.MAX_LINE_BYTES - 1000:  # The envelope needs room too.
+            raise UsageError("A command to the daemon holds up to 1 GiB. Pass larger input as a file.")
+        for tries_left in (2, 1, 0):
             reader, writer, token = await self._connect()
             try:
                 writer.write(protocol.line(Request(protocol.PROTOCOL, VERSION, token, payload)))
@@ -111,25 +127,29 @@ class Daemon:
                     "on under this release with the next command."
                 )
             # A token can be read just before a new daemon replaces it.
-            if reply.kind not in ("release", "token") or not next(second_chances, False):
+            if reply.kind not in ("release", "token") or not tries_left:
                 raise protocol.ERRORS.get(reply.kind, BanyanError)(reply.message)
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, str]:
         give_up_at = time.monotonic() + _PATIENCE_S
-        while time.monotonic() < give_up_at:
+        while True:
             if address := protocol.read_address(self.home):
                 with suppress(OSError):
                     streams = await asyncio.open_unix_connection(
                         address.socket, limit=protocol.MAX_LINE_BYTES
                     )
                     return *streams, address.token
+            # Only after a try, since a start that recovers much work can itself outlast our patience.
+            if time.monotonic() > give_up_at:
+                raise BanyanError(
+                    f"No daemon answers for {self.home.path}. See {protocol.log_path(self.home)}."
+                )
             if self.home.is_owned():
                 await asyncio.sleep(_POLL_S)
             elif self._start:
                 await self._launch()
             else:
                 raise NotRunning("The daemon is not running.")
-        raise BanyanError(f"No daemon answers for {self.home.path}. See {protocol.log_path(self.home)}.")
 
     async def _launch(self) -> None:
         self.home.create()
@@ -154,5 +174,7 @@ async def _read(reader: asyncio.StreamReader) -> protocol.Reply:
         raise _Dropped(
             "The daemon died before it answered. `banyan list` and `banyan log` show whether it got the command."
         ) from None
+    except asyncio.LimitOverrunError:
+        raise BanyanError("The daemon's reply is over 1 GiB, which is more than a line holds.") from None
     reply: protocol.Reply = msgspec.json.decode(line, type=protocol.Reply)
     return reply

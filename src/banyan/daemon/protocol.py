@@ -44,6 +44,10 @@ class Events(Struct, frozen=True, tag="events"):
 class Done(Struct, frozen=True, tag="done"):
     value: Raw
 
+    @classmethod
+    def of(cls, value: object) -> "Done":
+        return cls(Raw(msgspec.json.encode(value)))
+
 
 class Failed(Struct, frozen=True, tag="failed"):
     kind: ErrorKind
@@ -58,6 +62,10 @@ ERRORS: dict[ErrorKind, type[BanyanError]] = {
     "store": StoreError,
     "failure": BanyanError,
 }
+
+
+def kind_of(error: BanyanError) -> ErrorKind:
+    return next(kind for kind, each in ERRORS.items() if isinstance(error, each))
 
 
 def line(message: Request | Reply) -> bytes:

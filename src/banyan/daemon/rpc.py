@@ -70,7 +70,7 @@ class Relay:
             self._write(key, Failed("usage", str(error)))
         else:
             if isinstance(command, Cancel):
-                self._write(key, _done(self._cancel(command.request)))
+                self._write(key, Done.of(self._cancel(command.request)))
             else:
                 task = asyncio.create_task(self._carry_out(key, command))
                 self._running[task] = key, command
@@ -104,10 +104,9 @@ class Relay:
         last: Done | Failed
         try:
             async with nullcontext() if isinstance(command, _WAITING) else self._places:
-                last = _done(await self._result(key, command))
+                last = Done.of(await self._result(key, command))
         except BanyanError as error:
-            kind = next(kind for kind, each in protocol.ERRORS.items() if isinstance(error, each))
-            last = Failed(kind, str(error))
+            last = Failed(protocol.kind_of(error), str(error))
         except Exception as error:
             last = Failed("failure", f"Banyan failed: {error!r}.")
         del self._running[cast(asyncio.Task[None], asyncio.current_task())]
@@ -127,10 +126,6 @@ class Relay:
             sys.stdout.buffer.flush()
         except BrokenPipeError:
             os._exit(1)  # Nobody is listening. The daemon keeps whatever it has been given.
-
-
-def _done(value: object) -> Done:
-    return Done(Raw(msgspec.json.encode(value)))
 
 
 def _with_absolute_paths(command: Any) -> commands.Command | Cancel:

@@ -91,8 +91,7 @@ class Server:
         except asyncio.CancelledError:
             send(Failed("leaving", "The daemon was shut down. Unfinished work goes on when it next starts."))
         except BanyanError as error:
-            kind = next(kind for kind, each in protocol.ERRORS.items() if isinstance(error, each))
-            send(Failed(kind, str(error)))
+            send(Failed(protocol.kind_of(error), str(error)))
         except ConnectionError:
             pass
         except Exception as error:
@@ -109,9 +108,8 @@ class Server:
             if not hmac.compare_digest(request.token.encode(), self._token.encode()):
                 return Failed("token", "The daemon refused the token.")
             name = msgspec.json.decode(request.command, type=dict[str, msgspec.Raw]).get("command", b"")
-            if (request.protocol, request.version) != (protocol.PROTOCOL, VERSION) and bytes(
-                name
-            ) not in _ANY_RELEASE:
+            is_ours = (request.protocol, request.version) == (protocol.PROTOCOL, VERSION)
+            if not is_ours and bytes(name) not in _ANY_RELEASE:
                 return Failed("release", f"The daemon is Banyan {VERSION}, and this is {request.version}.")
             command: commands.Command = msgspec.json.decode(request.command, type=commands.Command)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -129,14 +127,18 @@ class Server:
             if isinstance(command, _ABANDONABLE):
                 work.cancel()
 
-        if isinstance(
-            command, commands.Shutdown
-        ):  # Answered without a pause, in which the daemon would leave.
-            return Done(msgspec.Raw(msgspec.json.encode(await self._work(command, writer))))
+        if isinstance(command, commands.Shutdown):
+            # Answered without a pause, in which the daemon would leave.
+            return Done.of(await self._work(command, writer))
         work = asyncio.create_task(self._work(command, writer))
         watching = asyncio.create_task(hung_up())
         try:
-            return Done(msgspec.Raw(msgspec.json.encode(await work)))
+            return Done.of(await work)
+        except asyncio.CancelledError:
+            is_leaving = (task := asyncio.current_task()) and task.cancelling()
+            if is_leaving or not watching.done():
+                raise
+            raise UsageError("The command was given up, because its client stopped sending.") from None
         finally:
             watching.cancel()
 

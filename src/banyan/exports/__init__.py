@@ -1,5 +1,6 @@
 """A tree's events as a file. The names in `__all__` are public."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -52,11 +53,11 @@ def write(
     output.flush()
 
 
-def read(path: Path) -> list[Event]:
+def read(path: str | os.PathLike[str]) -> list[Event]:
     """The events of a `jsonl` export. Raises UsageError if it is damaged or from a newer release."""
     from banyan.runtime.transfer import read_export
 
-    return read_export(path)
+    return read_export(Path(path))
 
 
 def _write_lines(values: Iterable[object], output: BinaryIO) -> None:

@@ -1,8 +1,10 @@
 """A person's commands about lessons."""
 
 import asyncio
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, assert_never, get_args
+from typing import Any, NamedTuple, assert_never, get_args
 
 from msgspec.structs import replace
 
@@ -18,6 +20,8 @@ from banyan.runtime.checkpointing import store_of
 from banyan.runtime.context import manifest_path
 from banyan.runtime.environment import Environment
 from banyan.runtime.scheduler import Scheduler
+from banyan.runtime.tree import Session
+from banyan.store.checkpoints import CheckpointError
 from banyan.store.lessons import Viewer
 
 
@@ -56,31 +60,31 @@ def _decide(scheduler: Scheduler, command: c.Approve | c.Reject | c.Revert | c.R
             return _revert(scheduler, command)
         case c.RecordTrial():
             tried = lessons.versions(command.lesson)[command.version - 1]
-            status = (
-                "active"
-                if command.promote and tried.status == "pending" and not tried.flags
-                else tried.status
-            )
+            is_promoted = command.promote and tried.status == "pending" and not tried.flags
+            status = "active" if is_promoted else tried.status
             return lessons.decide(tried, command.summary, status=status, trials=tried.trials + 1)
         case _:
             assert_never(command)
 
 
 def _revert(scheduler: Scheduler, command: c.Revert) -> Trail:
-    lessons, tables = scheduler.host.lessons, scheduler.host.tables
-    if not command.from_session:
-        if not (versions := lessons.of_refinement(command.key)):
-            raise UsageError(
-                f"There is no refinement {command.key!r}. `banyan lessons list` shows their ids."
-            )
-    # Lessons outlive their sessions, so the id of one that was deleted still finds them.
-    elif tables.exists(command.key) or not (
-        versions := lessons.of_tree(command.key) or lessons.of_sessions([command.key])
-    ):
-        versions = lessons.of_sessions(row.id for row in tables.subtree(tables.find(command.key).id))
+    lessons, key = scheduler.host.lessons, command.key
+    if command.from_session:
+        versions, what = _taught_by(scheduler, key), f"what {key} taught"
+    else:
+        versions, what = lessons.of_refinement(key), key
+        if not versions:
+            raise UsageError(f"There is no refinement {key!r}. `banyan lessons list` shows their ids.")
     trail = review.trail(lessons, versions)
-    what = f"what {command.key} taught" if command.from_session else command.key
     return trail if command.dry_run else review.revert(lessons, trail, what)
+
+
+def _taught_by(scheduler: Scheduler, key: str) -> list[Lesson]:
+    """Lessons outlive their sessions, so the id of one that was deleted still finds them."""
+    lessons, tables = scheduler.host.lessons, scheduler.host.tables
+    if not tables.exists(key) and (orphans := lessons.of_tree(key) or lessons.of_sessions([key])):
+        return orphans
+    return lessons.of_sessions(row.id for row in tables.subtree(tables.find(key).id))
 
 
 async def _teach(scheduler: Scheduler, command: c.Teach) -> list[Lesson]:
@@ -109,30 +113,41 @@ async def _past_tasks(scheduler: Scheduler, command: c.PastTasks) -> list[TrialT
     """Gated runs of the project, each with its files as it found them. Runs that wrote the lesson are left out."""
     host, project = scheduler.host, config.project_of(Path(command.cwd))
     authors = {each.tree for each in host.lessons.versions(command.lesson)}
-    tasks: dict[tuple[object, ...], TrialTask] = {}
+    roots: defaultdict[_Job, list[Session]] = defaultdict(list)
     for row in host.tables.everything(children=False):
-        if config.project_of(Path(row.cwd)) != project:
+        if config.project_of(Path(row.cwd)) == project and (job := _job_of(scheduler.tree(row.id).root)):
+            roots[job].append(scheduler.tree(row.id).root)
+    tasks = []
+    for job, runs in roots.items():
+        if any(root.id in authors for root in runs):
             continue
-        root = scheduler.tree(row.id).root
-        settings, start = root.started.settings, list(host.log.newest(row.id, ev.Checkpointed))[-1:]
-        needs_more = (
-            root.started.callables
-            or settings.tools
-            or settings.hide
-            or manifest_path(root.inputs_folder).exists()
-        )
-        if not settings.gate or needs_more or not start or start[0].after_cell:
-            continue
-        prompt = [each for each in host.log.newest(row.id, ev.MessageQueued) if each.source == "person"][
-            -1
-        ].text
-        key = (prompt, settings.gate, start[0].files)
-        if row.id in authors:
-            tasks[key] = TrialTask(prompt="")
-        elif key not in tasks:
-            workspace = Path(command.folder, row.id)
-            await store_of(root).copy_out(start[0].files, workspace)
-            tasks[key] = TrialTask(
-                prompt=prompt, check=settings.gate, protect=settings.protect, workspace=str(workspace)
-            )
-    return [task for task in tasks.values() if task.prompt]
+        for root in runs:
+            workspace, protect = Path(command.folder, root.id), root.started.settings.protect
+            with suppress(CheckpointError):  # A tree that was pruned or imported lacks its checkpoints.
+                await store_of(root).copy_out(job.files, workspace)
+                tasks.append(
+                    TrialTask(prompt=job.prompt, check=job.gates, protect=protect, workspace=str(workspace))
+                )
+                break
+    return tasks
+
+
+class _Job(NamedTuple):
+    """What a run was asked to do. Runs that agree in this are one task."""
+
+    prompt: str
+    gates: tuple[str, ...]
+    files: str
+
+
+def _job_of(root: Session) -> _Job | None:
+    """None if the run cannot be replayed from its prompt and its first checkpoint."""
+    log, settings = root.host.log, root.started.settings
+    needs_more = root.started.callables or settings.tools or settings.hide
+    if not settings.gate or needs_more or manifest_path(root.inputs_folder).exists():
+        return None
+    checkpoints = list(log.newest(root.id, ev.Checkpointed))
+    prompts = [each.text for each in log.newest(root.id, ev.MessageQueued) if each.source == "person"]
+    if not (prompts and checkpoints) or checkpoints[-1].after_cell:
+        return None
+    return _Job(prompts[-1], settings.gate, checkpoints[-1].files)

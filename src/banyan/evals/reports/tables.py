@@ -1,5 +1,6 @@
 """A report as tables of text, which the terminal and the page both show."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from banyan.evals.reports.model import ArmReport, Axis, Difference, Figure, Mean
 
 _USAGE = ("input", "cached", "output", "cost")
 _MOST_TAG_VALUES = 30
+_MOST_PLACES = 10
 _NONE = "-"
 
 
@@ -119,8 +121,10 @@ def _figure(figure: Figure | None, sign: str = "", places: int | None = None) ->
         return [_NONE, _NONE, "0"]
     if places is None:
         places = 0 if abs(figure.mean) >= 1000 else 1 if abs(figure.mean) >= 10 else 3
-    numbers = (figure.mean, figure.low, figure.high)
-    mean, *ends = (f"{each:{sign}z,.{places}f}" for each in numbers if each is not None)
+    numbers = [each for each in (figure.mean, figure.low, figure.high) if each is not None]
+    if places and (largest := round(max(map(abs, numbers)), _MOST_PLACES)):
+        places = max(places, 1 - math.floor(math.log10(largest)))  # Two digits, however small it is.
+    mean, *ends = (f"{each:{sign}z,.{min(places, _MOST_PLACES)}f}" for each in numbers)
     return [mean, " to ".join(ends) or _NONE, f"{figure.n:,}"]
 
 
