@@ -10,6 +10,7 @@ import pytest
 
 from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Image, Reasoning, Text, ToolResult
+from banyan.models.hosted import shortcuts
 from support.lab import until
 from support.model_server import cell, http_error, raw_stream, reply
 from support.providers import KEY, ROUTES, ask, called, codes
@@ -325,3 +326,32 @@ async def test_a_schema_with_a_mapping_is_left_to_the_prompt(bench, route):
     counts = {"type": "object", "additionalProperties": {"type": "integer"}}
     await ask(provider, tool=None, schema={"type": "object", "properties": {"counts": counts}})
     assert b"json_schema" not in server.requests[0].raw
+
+
+@pytest.mark.parametrize("route", ["openai", "google", "deepseek"])
+async def test_a_history_that_skips_the_sdks_checks_is_sent_as_the_sdk_would_send_it(
+    bench, route, monkeypatch
+):
+    server, provider = await bench.pair(lambda seen: cell("1", "2", reasoning="hmm", text="Next."), route)
+    first = await ask(provider, thinking="high")
+    images = () if route == "deepseek" else (Image("image/png", PIXEL),)
+    history = [
+        "Go.",
+        stored(first.message),
+        *results(first),
+        called("a"),
+        ToolResult("a", "é", images),
+        "On.",
+    ]
+    await ask(provider, *history, thinking="high")
+    for name in ("shorten_openai", "shorten_google"):
+        monkeypatch.setattr(shortcuts, name, lambda *_: None)
+    await ask(await bench.reach(server, route), *history, thinking="high")
+    assert server.requests[1].body == server.requests[2].body
+
+
+async def test_gemini_asking_to_continue_buys_no_second_request(bench):
+    content = {"role": "model", "parts": [{"text": "so far"}]}
+    paused = {"content": content, "finishReason": "CONTINUATION", "continuationToken": "dG9rZW4="}
+    server, provider = await bench.pair([raw_stream({"candidates": [paused]}), reply("more")], "google")
+    assert ((await ask(provider)).stop, len(server.requests)) == ("length", 1)

@@ -12,6 +12,7 @@ from pydantic_ai.providers import infer_provider_class
 
 from banyan.models.clouds import google_place
 from banyan.models.endpoint import Endpoint
+from banyan.models.hosted import shortcuts
 from banyan.models.hosted.bearer import AzureBearer, Bearer, GoogleBearer
 from banyan.models.hosted.transport import http_client
 from banyan.models.services import CHATGPT, Service, Wire
@@ -53,6 +54,8 @@ def build_route(service: Service, name: str, endpoint: Endpoint, env: Mapping[st
         http = http_client(endpoint, wire, bearer)
         options = _options(service, endpoint, http, env)
     provider = infer_provider_class(kind)(**options)
+    if wire == "gemini":
+        shortcuts.shorten_google(provider.client.aio.models)
     return Route(infer_model(f"{kind}:{name}", lambda _: provider), wire, endpoint, http)
 
 
@@ -76,6 +79,10 @@ def _options(
     openai.organization = account.get("OPENAI_ORG_ID")
     openai.project = account.get("OPENAI_PROJECT_ID")
     openai._custom_headers = {}
+    if service.wire == "responses":
+        shortcuts.shorten_openai(openai.responses, "input")
+    else:
+        shortcuts.shorten_openai(openai.chat.completions, "messages")
     return {"openai_client": openai}
 
 
