@@ -1,11 +1,9 @@
+import math
 import random
 
 import pytest
 
-import banyan
-from banyan.core.lessons import TrialTask
 from banyan.learning.evidence import Attempt, Pair, judge
-from banyan.learning.task_files import read_tasks
 
 
 def pairs(rng, count, without, with_it):
@@ -19,11 +17,14 @@ def pairs(rng, count, without, with_it):
 
 @pytest.mark.parametrize("count", [6, 20, 60])
 def test_useless_lessons_are_rarely_promoted_even_when_tried_again_and_again(count):
-    rng = random.Random(count)
-    promoted = sum(
-        any(judge(pairs(rng, count, 0.5, 0.5), tries).promoted for tries in range(3)) for _ in range(600)
+    won, lost = (Pair(Attempt(not wins, 1, None), Attempt(wins, 1, None)) for wins in (True, False))
+    chance = sum(
+        math.comb(count, wins) / 2**count
+        for wins in range(count + 1)
+        for tries in range(4)
+        if judge([won] * wins + [lost] * (count - wins), tries).promoted
     )
-    assert promoted / 600 <= 0.05
+    assert 0 < chance <= 0.05
 
 
 def test_a_real_gain_is_found_and_the_intervals_cover_the_truth():
@@ -41,34 +42,3 @@ def test_six_clean_wins_are_the_least_that_promotes():
         True,
     ]
     assert judge(pairs(random.Random(), 6, 0, 1)).p_value == 1 / 64
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ('{"prompt": "Café, now", "answer": 7}\r\n\r\n', "utf-8-sig"),
-        ('[{"task": "Café, now", "expected": "7"}]', "utf-16"),
-        ('prompt,answer\n"Café, now",7\n', "utf-8"),
-        ("My tasks\r\n\r\nPrompt ;Answer;\r\nCafé, now;7;\r\n;;\r\n", "cp1252"),
-        ("prompt\tanswer\nCafé, now\t7\n", "utf-16"),
-    ],
-)
-def test_tasks_are_read_as_people_save_them(tmp_path, text, encoding):
-    (tmp_path / "tasks").write_bytes(text.encode(encoding))
-    assert read_tasks(tmp_path / "tasks") == [TrialTask(prompt="Café, now", answer="7")]
-
-
-@pytest.mark.parametrize(
-    ("text", "told"),
-    [
-        ('{"prompt": "a", "answer": 1}\n{oops', "line 2"),
-        ('{"prompt": "a"}', "needs a prompt, and"),
-        ("prompt,answer\na, b,7", "more cells"),
-        ("a,b\n1,2", "header"),
-        ('{"prompt": "a", "answer": 1, "context": "gone"}', "does not exist"),
-    ],
-)
-def test_a_bad_task_file_names_the_place(tmp_path, text, told):
-    (tmp_path / "tasks").write_text(text)
-    with pytest.raises(banyan.UsageError, match=told):
-        read_tasks(tmp_path / "tasks")

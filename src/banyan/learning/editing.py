@@ -18,14 +18,13 @@ from banyan.core.errors import UsageError
 from banyan.core.lessons import Author, Body, Edit, Learn, Lesson, LessonStatus, Scope
 from banyan.core.settings import Sandbox, Thinking
 from banyan.guest.remote import HELPERS
+from banyan.learning.likeness import is_near, may_contradict, says_the_same
 from banyan.store.lessons import Lessons, Viewer
-from banyan.store.terms import terms
 
 MAX_TITLE_CHARS = 200
 MAX_CONTENT_CHARS = 8_000
 MAX_LESSON_BYTES = 200_000
-_NEAR = 0.7
-_NEGATIONS = {"not", "no", "never", "don", "t", "avoid", "without", "cannot"}
+_TAKEN_BACK = ("rejected", "reverted", "quarantined")
 _SECRETS = re.compile(
     r"\[redacted\]|-----BEGIN [A-Z ]*PRIVATE KEY|\b(sk-[\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|AKIA[0-9A-Z]{16}"
     r"|xox[abprs]-[\w-]{10,}|AIza[\w-]{30,}|hf_[A-Za-z0-9]{30,}|eyJ[\w-]{15,}\.eyJ[\w-]{15,})"
@@ -87,29 +86,14 @@ def slug(title: str) -> str:
 
 
 def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> Lesson | None:
+    """None if a refiner proposes only what is already there."""
     if writer.learn == "session" and edit.action in ("create", "upsert"):
         edit = replace(edit, scope="session")
-    old = find(
-        lessons,
-        writer.viewer,
-        replace(edit, scope=edit.scope or "session") if edit.action == "create" else edit,
-    )
-    flags = [f"may contradict {name}" for name in edit.contradicts]
-    if edit.action == "create" and writer.author == "refiner":
-        if not old:
-            old, conflict = _nearest(lessons, writer.viewer, edit)
-            flags += [f"may contradict {conflict.name}"] if conflict else []
-        elif any(map(_decides, set(terms(old.content)) ^ set(terms(edit.content or "")))):
-            flags.append(f"may contradict its version {old.version}")
-        if old and old.author == "person":
+    old, flags = _target(lessons, writer, edit)
+    if old and old.author == "person" and writer.author != "person":
+        if writer.author == "refiner" and edit.action == "create":
             return None
-    elif edit.action == "create" and old and writer.author != "refiner":
-        raise UsageError(f"A {edit.kind} named {old.name!r} exists. Update it, or pick another id.")
-    if not old and edit.action in ("update", "delete"):
-        raise UsageError(f"There is no {edit.kind} named {edit.name!r}.")
-    if old and old.author == "person" != writer.author:
         raise UsageError(f"A person wrote {old.name!r}, and only a person may change it.")
-
     given = {name: value for name in Body.__struct_fields__ if (value := getattr(edit, name)) is not None}
     is_same = old and edit.action != "delete" and all(getattr(old, name) == given[name] for name in given)
     if is_same and writer.author == "refiner":
@@ -118,20 +102,10 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
     base = old or _first(lessons, writer, edit, now)
     if writer.learn == "session" and base.scope != "session":
         raise UsageError(f"{base.name!r} is a {base.scope} lesson, and this run's lessons stay in its tree.")
-    if writer.author != "person":
-        flags += base.flags
-        for rival in lessons.versions(base.id)[-1:]:
-            differs = (rival.content, rival.code) != (
-                given.get("content", base.content),
-                given.get("code", base.code),
-            )
-            if rival.status == "pending" and rival.tree != writer.viewer.tree and differs:
-                flags.append(f"another run proposes {rival.id}@{rival.version}")
-    return replace(
+    draft = replace(
         base,
         **given,
         version=len(lessons.versions(base.id)) + 1,
-        status=_status(writer, base.scope, is_flagged=bool(flags)),
         deleted=edit.action == "delete",
         refinement=refinement,
         author=writer.author,
@@ -141,11 +115,80 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
         evidence=edit.evidence,
         expected=edit.expected,
         updated_at=now,
-        flags=tuple(dict.fromkeys(flags)),
         based_on=old.version if old else None,
         history=(),
         trials=0,
     )
+    flags = [*(f"may contradict {name}" for name in edit.contradicts), *flags]
+    if writer.author != "person":
+        flags += [*base.flags, *_rivals(lessons, writer, draft), *_repeats(lessons, draft)]
+    status = _status(writer, base.scope, is_flagged=bool(flags))
+    return replace(draft, status=status, flags=tuple(dict.fromkeys(flags)))
+
+
+def _target(lessons: Lessons, writer: Writer, edit: Edit) -> tuple[Lesson | None, list[str]]:
+    """The lesson that an edit changes, if any, and flags for what it may contradict."""
+    if edit.action != "create":
+        old = find(lessons, writer.viewer, edit)
+        if not old and edit.action != "upsert":
+            raise UsageError(f"There is no {edit.kind} named {edit.name!r}.")
+        return old, []
+    old = find(lessons, writer.viewer, replace(edit, scope=edit.scope or "session"))
+    if writer.author != "refiner":
+        if old:
+            raise UsageError(f"A {edit.kind} named {old.name!r} exists. Update it, or pick another id.")
+        return None, []
+    if old:
+        differs = may_contradict(old.content, edit.content or "")
+        return old, [f"may contradict its version {old.version}"] if differs else []
+    return _nearest(lessons, writer.viewer, edit)
+
+
+def _nearest(lessons: Lessons, viewer: Viewer, edit: Edit) -> tuple[Lesson | None, list[str]]:
+    """A lesson that says nearly the same; or a flag for one that only seems to."""
+    content = edit.content or ""
+    for other in lessons.search(viewer, content, 5, edit.kind):
+        if edit.code != other.code or not is_near(content, other.content):
+            continue
+        conflict = None, [f"may contradict {other.name}"]
+        if may_contradict(content, other.content):
+            return conflict
+        if other.scope == (edit.scope or "session") or other.author == "person":
+            return other, []
+        if other.scope != "session":  # One project's fact must not rewrite every project's.
+            return conflict
+    return None, []
+
+
+def _rivals(lessons: Lessons, writer: Writer, draft: Lesson) -> list[str]:
+    return [
+        f"another run proposes {rival.id}@{rival.version}"
+        for rival in lessons.versions(draft.id)[-1:]
+        if rival.status == "pending"
+        and rival.tree != writer.viewer.tree
+        and (rival.content, rival.code) != (draft.content, draft.code)
+    ]
+
+
+def _repeats(lessons: Lessons, draft: Lesson) -> list[str]:
+    """Flags that keep what was taken back from returning unseen."""
+    if draft.deleted or draft.scope == "session":
+        return []
+    earlier = lessons.versions(draft.id)[draft.based_on or 0 :]
+    # A refiner is not shown what was taken back, and finds a new title for it. It writes seldom.
+    if draft.author == "refiner" and not draft.based_on:
+        earlier = [
+            each for each in lessons.everything() if each.owner in (draft.owner, "") or not draft.owner
+        ]
+    return [
+        f"repeats {each.id}@{each.version}, which was {each.status}"
+        for each in earlier
+        if each.status in _TAKEN_BACK
+        and each.scope != "session"
+        and not each.deleted
+        and each.code == draft.code
+        and says_the_same(each.content, draft.content)
+    ][-1:]
 
 
 def _first(lessons: Lessons, writer: Writer, edit: Edit, now: float) -> Lesson:
@@ -188,27 +231,6 @@ def _status(writer: Writer, scope: Scope, *, is_flagged: bool) -> LessonStatus:
     if writer.tainted:
         return "quarantined"
     return "active" if scope == "session" or (writer.learn == "auto" and not is_flagged) else "pending"
-
-
-def _nearest(lessons: Lessons, viewer: Viewer, edit: Edit) -> tuple[Lesson | None, Lesson | None]:
-    """A lesson that says nearly the same; or one that does so but for a negation or a number."""
-    words = set(terms(edit.content or ""))
-    for other in lessons.search(viewer, edit.content or "", 5, edit.kind):
-        theirs = set(terms(other.content))
-        plain, other_plain = ({w for w in each if not _decides(w)} for each in (words, theirs))
-        if len(plain & other_plain) >= _NEAR * len(plain | other_plain) > 0 and edit.code == other.code:
-            is_in_scope = other.scope == (edit.scope or "session")
-            if any(map(_decides, words ^ theirs)):
-                return None, other
-            if is_in_scope or other.author == "person":
-                return other, None
-            if other.scope != "session":  # One project's fact must not rewrite every project's.
-                return None, other
-    return None, None
-
-
-def _decides(word: str) -> bool:
-    return word in _NEGATIONS or word == "always" or word.isdigit()
 
 
 def _spare_persons(lessons: Lessons, writer: Writer, lesson: Lesson) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Lesson
+from banyan.guest.text import unix_lines
 
 _SECTIONS = ("code", "check", "metadata")
 _FOLDERS = {"prompt": "notes", "memory": "memories", "subagent": "subagents"}
@@ -21,16 +22,16 @@ def as_text(lesson: Lesson) -> str:
     sections = "".join(
         f"\n--- {name} ---\n{(text or '').rstrip()}\n" for name, text in parts.get(lesson.kind, {}).items()
     )
-    return f"# {lesson.title}\n\n{lesson.content.strip()}\n{sections}"
+    return f"# {' '.join(lesson.title.split())}\n\n{lesson.content.strip()}\n{sections}"
 
 
 def from_text(text: str) -> dict[str, Any]:
     """The fields of an edit, from what `as_text` wrote."""
-    top, *rest = re.split(rf"^--- ({'|'.join(_SECTIONS)}) ---$", text, flags=re.MULTILINE)
+    top, *rest = re.split(rf"^--- ({'|'.join(_SECTIONS)}) ---$", unix_lines(text), flags=re.MULTILINE)
     heading, _, content = top.strip().partition("\n")
     if not heading.startswith("#"):
         raise UsageError("The first line must be the title, after a #.")
-    fields: dict[str, Any] = {"title": heading.lstrip("# ").strip(), "content": content.strip()}
+    fields: dict[str, Any] = {"title": heading.lstrip("#").strip(), "content": content.strip()}
     fields |= {name: part.strip("\n") for name, part in zip(rest[::2], rest[1::2], strict=True)}
     try:
         return fields | ({"metadata": json.loads(fields["metadata"])} if "metadata" in fields else {})

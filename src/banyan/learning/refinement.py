@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -29,7 +30,7 @@ _RULE_SCHEMA = {
 
 
 class _Proposal(Struct):
-    edits: list[Edit]
+    edits: list[dict[str, Any]]
 
 
 class _Rule(Struct):
@@ -72,7 +73,9 @@ def edits(reply: str, entries: Sequence[Entry], scope: Scope | None, profile: Pr
             edit = Edit(action="create", kind="prompt", title=rule.title or rule.rule[:60], content=rule.rule)
             proposed = [edit] if rule.rule.strip() else []
         else:
-            proposed = msgspec.convert(data, _Proposal).edits
+            proposed = [
+                msgspec.convert(_tidied(each), Edit) for each in msgspec.convert(data, _Proposal).edits
+            ]
         msgspec.json.encode(proposed)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"the reply is malformed: {error}") from None
@@ -82,9 +85,20 @@ def edits(reply: str, entries: Sequence[Entry], scope: Scope | None, profile: Pr
     return [
         replace(
             edit,
-            scope=(scope or edit.scope or "project") if edit.action in ("create", "upsert") else edit.scope,
+            scope=(scope or edit.scope or "project") if edit.action == "create" else edit.scope,
             evidence=tuple(event for event in edit.evidence if event in read)
             or tuple(dict.fromkeys(read[:1] + read[-1:])),
         )
         for edit in proposed
     ]
+
+
+def _tidied(edit: dict[str, Any]) -> dict[str, Any]:
+    """Models write null for a field that they have no use for, and one item without its list."""
+    fields = {name: value for name, value in edit.items() if value is not None}
+    for name in fields.keys() & {"contradicts", "evidence"}:
+        if not isinstance(fields[name], list):
+            fields[name] = [fields[name]] if fields[name] else []
+    if fields.get("action") == "upsert":  # It would pass by the search for duplicates and contradictions.
+        fields["action"] = "create"
+    return fields

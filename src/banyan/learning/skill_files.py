@@ -62,7 +62,9 @@ def _files(folder: Path, seen: set[str], depth: int) -> Iterator[Path]:
 
     def is_new(path: Path) -> bool:
         real = os.path.realpath(path)
-        return real not in seen and not seen.add(real)  # type: ignore[func-returns-value]
+        was_seen = real in seen
+        seen.add(real)
+        return not was_seen
 
     try:
         entries = sorted(folder.iterdir()) if depth <= _MOST_DEPTH and is_new(folder) else []

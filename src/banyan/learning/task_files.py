@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import TrialTask
+from banyan.core.text import one_line, valid_unicode
 from banyan.guest.text import NotTextError, read_text
 
 _COLUMNS = {"task": "prompt", "question": "prompt", "gate": "check", "expected": "answer", "cwd": "workspace"}
@@ -72,13 +74,24 @@ def json_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     is_array, number = text.lstrip().startswith("["), 0
     try:
         if is_array:
-            yield from ((f"item {index}", row) for index, row in enumerate(json.loads(text), 1))
+            yield from ((f"item {index}", row) for index, row in enumerate(_parsed(text), 1))
             return
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
-                yield f"line {number}", json.loads(line)
+                yield f"line {number}", _parsed(line)
     except json.JSONDecodeError as error:
         raise UsageError(f"{path}, line {number or error.lineno}: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(
+            f"{path}, line {number or 1}: a number is too long or the nesting too deep."
+        ) from None
+
+
+def _parsed(text: str) -> Any:
+    value = json.loads(text)
+    if "\\ud" in text or "\\uD" in text:  # Half of a character can be neither stored nor sent.
+        return json.loads(valid_unicode(json.dumps(value, ensure_ascii=False)))
+    return value
 
 
 def _table_rows(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -126,10 +139,13 @@ def _row(path: Path, place: str, row: Any) -> Row:
         return tuple(str(each).strip() for each in (value if isinstance(value, list) else [value]))
 
     def paths(name: str) -> tuple[str, ...]:
-        found = [(path.parent / each).resolve() for each in texts(name)]
-        if missing := [each for each in found if not each.exists()]:
-            raise UsageError(f"{path}, {place}: the {name} {missing[0]} does not exist.")
-        return tuple(map(str, found))
+        for each in texts(name):
+            if not os.path.exists(path.parent / each):  # Unlike Path.exists, it takes any text.
+                raise UsageError(
+                    f"{path}, {place}: the {name} {one_line(str(path.parent / each), 300)} does not exist. "
+                    "This column takes a path, not the text itself."
+                )
+        return tuple(str((path.parent / each).resolve()) for each in texts(name))
 
     if not isinstance(fields.get("prompt"), str) or not ("answer" in fields or any(texts("check"))):
         raise UsageError(f"{path}, {place}: a task needs a prompt, and a check command or an answer.")
