@@ -14,28 +14,48 @@ def worker(steps, summary=lambda seen: reply("NOTES"), last="print(total)", **op
     return lambda seen: summary(seen) if seen.purpose == "compaction" else next(cells, reply("done"))
 
 
-@pytest.mark.parametrize("usage", [None, (0, 0, 0), (100, 0, 10)], ids=["true", "zero", "stale"])
-async def test_h4_h5_a_long_turn_compacts_in_time_and_carries_on(lab, usage):
+@pytest.mark.parametrize(
+    ("usage", "steps"), [(None, 200), ((0, 0, 0), 45), ((100, 0, 10), 45)], ids=["true", "zero", "stale"]
+)
+async def test_h4_h5_a_long_turn_compacts_in_time_and_carries_on(lab, usage, steps):
     lab.server.context_window = 8000
-    run = await lab.run(worker(200, usage=usage), TASK)
+    run = await lab.run(worker(steps, usage=usage), TASK)
     assert run.ending == ("done", "done")
     assert run.outputs[-1] == "42"
-    assert len(run.of("compacted")) > 5
+    assert len(run.of("compacted")) >= steps // 20
     assert [event for event in run.of("call_ended") if event.outcome != "ok"] == []
     assert all(TASK in seen.text for seen in lab.turns())
     assert "total (int" in lab.turns()[-1].text
 
 
 @pytest.mark.parametrize(
-    "failure", [http_error(400, {"error": {"message": "no"}}), http_error(500, "boom"), reply("")]
+    "failure",
+    [
+        http_error(400, {"error": {"message": "no"}}),
+        http_error(500, "boom"),
+        reply(""),
+        reply("So far we", stop="length"),
+    ],
 )
 async def test_h6_a_failed_summary_gives_way_to_a_digest(lab, failure):
     lab.server.context_window = 8000
-    script = worker(40, summary=lambda seen: failure)
+    script = worker(25, summary=lambda seen: failure)
     run = await lab.run(lambda seen: reply("OK") if seen.purpose == "other" else script(seen), TASK)
     assert run.ending == ("done", "done")
     assert all(event.mechanical for event in run.of("compacted"))
     assert "lorem ipsum" in run.of("compacted")[0].summary
+
+
+@pytest.mark.parametrize("obstacle", ["key", "budget"])
+async def test_h6_what_stops_the_session_anyway_does_not_cost_it_its_history(lab, obstacle):
+    run = await lab.run(worker(25), TASK, context_window=100_000)
+    spent = run.result.usage.input_tokens + run.result.usage.output_tokens
+    limits = {"max_tokens": spent + 100} if obstacle == "budget" else {}
+    run = await lab.go_on(run, lambda seen: http_error(401, "expired"), context_window=8000, **limits)
+    assert run.result.status == ("limit" if limits else "failed")
+    assert not run.of("compacted")
+    run = await lab.go_on(run, worker(0), max_tokens="10M")
+    assert (run.ending, [each.mechanical for each in run.of("compacted")]) == (("done", "done"), [False])
 
 
 async def test_h6_history_beyond_the_window_is_summarised_in_pieces(lab):

@@ -154,6 +154,19 @@ async def test_a_call_that_names_no_cell_gets_an_explanation(lab, bad, told):
     assert run.ending == ("done", "ok")
 
 
+async def test_a_call_goes_back_in_a_form_that_every_server_takes(lab):
+    calls = [
+        call('{"code": "1\n2", "timeout_s": NaN}', index=0, id="a"),
+        call('{"code": "\'\\ud83d\'", "timeout_s": 1e999}', index=1, id="b"),
+        call(code("3"), "ipython<|channel|>commentary", index=2, id="c"),
+    ]
+    run = await lab.run([raw_stream(chunk(tool_calls=calls), chunk("tool_calls"), "[DONE]"), reply("ok")])
+    assert run.outputs[:2] == ["2", "'\ufffd'"]
+    sent = [each["function"] for each in lab.turns()[1].body["messages"][2]["tool_calls"]]
+    assert [json.loads(each["arguments"])["timeout_s"] for each in sent[:2]] == [None, None]
+    assert sent[2]["name"] == "ipython__channel__commentary"
+
+
 @pytest.mark.parametrize("nothing", [reply(""), reply("", reasoning="hmm")])
 async def test_w6_an_empty_reply_is_nudged_then_fails(lab, nothing):
     assert (await lab.run([cell("1"), nothing, reply("ok")])).ending == ("done", "ok")
@@ -165,17 +178,13 @@ async def test_w6_an_empty_reply_is_nudged_then_fails(lab, nothing):
 async def test_w7_a_server_that_drops_input_is_noticed(lab):
     words = "print(' '.join(f'word{n}' for n in range(1800)))"
 
+    steps = iter([[words] * 5, ["1"]])
+
     def script(seen):
         if seen.purpose == "compaction":
             return reply("notes")
-        usage = (min(len(seen.raw) // 4, 4000), 0, 10)
-        return (
-            cell(*[words] * 5, usage=usage)
-            if len(lab.turns()) == 1
-            else cell("1", usage=usage)
-            if len(lab.turns()) == 2
-            else reply("ok")
-        )
+        cells = next(steps, None)
+        return cell(*cells, usage=(min(len(seen.raw) // 4, 4000), 0, 10)) if cells else reply("ok")
 
     run = await lab.run(script, context_window=100_000)
     [notice] = run.of("notice")

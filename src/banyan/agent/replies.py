@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from banyan.agent.profile import SHELL_TOOL_NAME, TOOL_NAME
@@ -14,6 +15,7 @@ from banyan.core.events import Replied
 from banyan.core.messages import AssistantMessage, Part, Text, ToolCall
 from banyan.core.text import valid_unicode
 from banyan.models.gateway import Answer
+from banyan.models.history import portable_name, valid_json
 
 
 class Cell(NamedTuple):
@@ -60,26 +62,32 @@ def cell_of(call: ToolCall, tool: str = TOOL_NAME) -> Cell | str:
     return Cell(magic + valid_unicode(code), timeout_s if 0 < timeout_s < math.inf else None)
 
 
-def _arguments(call: ToolCall, *, strict: bool = False) -> dict[str, Any] | None:
+def _arguments(call: ToolCall) -> dict[str, Any] | None:
     try:
-        arguments = json.loads(call.arguments, strict=strict)
+        arguments = json.loads(call.arguments, strict=False, parse_constant=lambda name: None)
     except (ValueError, RecursionError):
         return None
     return arguments if isinstance(arguments, dict) else None
 
 
 def _tidied(message: AssistantMessage, used_ids: Container[str]) -> AssistantMessage:
-    """Give each call an id of its own, and escape the raw line breaks that some models put in JSON."""
+    """Make each call one that every server takes back. Otherwise all later requests would be refused."""
     parts: list[Part] = []
     ids = {""}
     for part in message.parts:
         if isinstance(part, ToolCall):
             if part.id in ids or part.id in used_ids:
                 part = replace(part, id=f"call_{secrets.token_hex(8)}")
-            if _arguments(part, strict=True) is None or "\\ud" in part.arguments.lower():
-                part = replace(
-                    part, arguments=valid_unicode(json.dumps(_arguments(part), ensure_ascii=False))
-                )
+            part = replace(part, name=portable_name(part.name), arguments=_strict_json(part))
             ids.add(part.id)
         parts.append(part)
     return replace(message, parts=tuple(parts))
+
+
+def _strict_json(call: ToolCall) -> str:
+    """Models write raw line breaks, halves of characters and NaN, none of which JSON allows."""
+    try:
+        msgspec.json.decode(call.arguments)
+    except (ValueError, RecursionError):
+        return msgspec.json.encode(valid_json(_arguments(call))).decode()
+    return call.arguments

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from banyan.agent.prompts import render
 from banyan.agent.replies import Cell, cell_of
 from banyan.agent.transcript import Entry
-from banyan.core.errors import LimitReached, ProviderError
+from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Message, ToolResult, UserMessage
 from banyan.core.text import one_line, shorten
 from banyan.models.estimate import text_tokens
@@ -24,24 +24,37 @@ class Summary(NamedTuple):
 async def summarise(
     ask: Ask | None, notes: str, entries: Sequence[Entry], *, window: int, max_tokens: int, focus: str | None
 ) -> Summary:
-    """Extend `notes` to cover `entries`. What `ask` cannot summarise is digested, so this never fails."""
+    """Extend `notes` to cover `entries`. What `ask` cannot summarise is digested.
+
+    A refused key or a spent budget is raised instead. The session stops either way, and should have its
+    whole history when the user lets it go on.
+    """
     done = 0
     piece_tokens = window // 2
     while ask and done < len(entries):
         piece = list(_piece(entries[done:], piece_tokens))
         try:
             answer = await ask(_request(notes, piece, max_tokens, focus))
-        except (ProviderError, LimitReached) as error:
-            if isinstance(error, ProviderError) and error.fault == "overflow" and piece_tokens > window // 8:
+        except ProviderError as error:
+            if error.fault == "auth":
+                raise
+            if error.fault == "overflow" and piece_tokens > window // 8:
                 piece_tokens //= 2
                 continue
             break
-        if answer.stop == "refusal" or answer.input_dropped or not answer.message.text.strip():
+        if not _is_usable(answer, max_tokens):
             break
         notes, done = fit(answer.message.text.strip(), max_tokens), done + len(piece)
     if done == len(entries):
         return Summary(fit(notes, max_tokens), mechanical=False)
     return Summary(_digest(notes, entries[done:], max_tokens), mechanical=True)
+
+
+def _is_usable(answer: Answer, max_tokens: int) -> bool:
+    text = answer.message.text.strip()
+    # Reasoning can use up the output limit, and the few words after it would replace all earlier notes.
+    is_stub = answer.stop == "length" and text_tokens(text) < max_tokens // 2
+    return bool(text) and not (is_stub or answer.stop == "refusal" or answer.input_dropped)
 
 
 def fit(text: str, max_tokens: int) -> str:

@@ -31,12 +31,17 @@ class CallIds:
         return self._latest[call_id]
 
 
+def portable_name(tool: str) -> str:
+    """A call's name as every provider takes it."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:64] or "unknown"
+
+
 def is_blank(text: str) -> bool:
     return not text or text.isspace()
 
 
 def never_blank(text: str) -> str:
-    return text if text and not text.isspace() else "(empty)"
+    return "(empty)" if is_blank(text) else text
 
 
 def valid_text(text: str) -> str:

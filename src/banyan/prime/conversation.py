@@ -1,6 +1,5 @@
 """One session's entries as events. Where its tree of entries branches, the log is rewound."""
 
-import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -14,6 +13,7 @@ from banyan.core.errors import UsageError
 from banyan.core.messages import AssistantMessage, Image, Part, Reasoning, Text, ToolCall
 from banyan.core.usage import Purpose, Usage
 from banyan.kernel.images import prepare
+from banyan.models.history import portable_name
 from banyan.prime import formats
 from banyan.prime.formats import Block, Entry, Message
 
@@ -107,7 +107,10 @@ class Conversation:
                 self._deliver(message.content, "person")
             case formats.Said(message=Message(role="bashExecution") as ran):
                 text = f"[The user ran a command, which exited with {ran.exit_code}]\n$ {ran.command}\n{ran.output}"
-                self._add(ev.Notice(text)) if ran.exclude_from_context else self._deliver(text, "harness")
+                if ran.exclude_from_context:
+                    self._add(ev.Notice(text))
+                else:
+                    self._deliver(text, "harness")
             case (
                 formats.Said(message=Message(content=content, details=details))
                 | formats.CustomMessage(content=content, details=details)
@@ -141,12 +144,9 @@ class Conversation:
 
     def _reply(self, message: Message, own_usage: Usage | None) -> None:
         usage = own_usage or (message.usage.usage if message.usage else Usage())
-        model, is_whole = (
-            f"{message.provider}:{message.model}",
-            message.stop_reason not in ("error", "aborted"),
-        )
+        is_whole = message.stop_reason not in ("error", "aborted")
         failure = None if is_whole else message.error_message or message.stop_reason
-        ended = self._book("turn", model, usage, failure)
+        ended = self._book("turn", f"{message.provider}:{message.model}", usage, failure)
         blocks = (
             message.content
             if isinstance(message.content, list)
@@ -218,9 +218,8 @@ def _field(data: Any, name: str) -> Any:
 
 def _call(block: Block, call_id: str) -> ToolCall:
     """With an id and a name that every provider takes."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", block.name)[:64] or "unknown"
     arguments = block.arguments if isinstance(block.arguments, dict) else {}
-    return ToolCall(call_id, name, msgspec.json.encode(arguments).decode())
+    return ToolCall(call_id, portable_name(block.name), msgspec.json.encode(arguments).decode())
 
 
 def _read(content: str | list[Block] | None) -> tuple[str, tuple[Image, ...]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 
 from banyan.core import events as ev
 from banyan.core.settings import Settings
@@ -57,18 +57,18 @@ def to_events(root: Recorded, cwd: str, settings: Settings) -> list[ev.Event]:
         cells = [event for event in events[first:] if isinstance(event, ev.CellStarted)]
         taken: set[str] = set()
         for child in recorded.children:
-            stem = name_of(child) or "child"
-            taken.add(
-                chosen := next(
-                    each for n in count(1) if (each := f"{stem}-{n}" if n > 1 else stem) not in taken
-                )
-            )
+            chosen = _unused(name_of(child) or "child", taken)
+            taken.add(chosen)
             began = seconds(child.header.timestamp)
             cell = next((cell for cell in cells if cell.at >= began), cells[-1] if cells else None)
             add(child, chosen, own, cell.id if cell else None)
 
     add(root, name_of(root) or "", None, None)
     return events
+
+
+def _unused(stem: str, taken: set[str]) -> str:
+    return next(name for name in chain([stem], (f"{stem}-{n}" for n in count(2))) if name not in taken)
 
 
 def _attributed(recorded: Recorded) -> Usage:
