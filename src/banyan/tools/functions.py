@@ -108,8 +108,13 @@ def _decode(kind: type, value: Any) -> Any:
 def _signature(tool: Function) -> inspect.Signature:
     try:
         return inspect.signature(tool, eval_str=True)
-    except (NameError, AttributeError, SyntaxError):
-        return inspect.signature(tool)
+    except Exception:  # Evaluating an annotation runs the user's code.
+        try:
+            return inspect.signature(tool)
+        except ValueError:
+            raise UsageError(
+                f"The tool {name_of(tool)} does not say what it takes. Wrap it in a def."
+            ) from None
 
 
 def _is_path(hint: Any) -> bool:

@@ -39,10 +39,22 @@ def load(path: Path) -> dict[str, Function]:
     found: dict[str, Function] = {
         name: value
         for name, value in vars(module).items()
-        if inspect.isroutine(value) and not name.startswith("_") and value.__module__ == spec.name
+        if inspect.isroutine(value)
+        and not name.startswith("_")
+        and getattr(value, "__module__", None) == spec.name
     }
     if not found:
         raise UsageError(f"{path} defines no public function. Define some, or list the tools in __all__.")
+    return found
+
+
+def load_files(paths: list[str]) -> dict[str, Function]:
+    """A name may not be defined twice, or a file could take the place of a tool that needs approval."""
+    found: dict[str, Function] = {}
+    for path in dict.fromkeys(paths):
+        for name, tool in load(Path(path)).items():
+            if found.setdefault(name, tool) is not tool:
+                raise UsageError(f"{path} and an earlier file both define the tool {name!r}. Rename one.")
     return found
 
 
@@ -83,10 +95,7 @@ def main() -> None:
         if sys.argv[1] == "--plugins":
             found, warnings = load_plugins(sys.argv[2:])
         else:
-            found, warnings = (
-                {name: tool for path in sys.argv[1:] for name, tool in load(Path(path)).items()},
-                [],
-            )
+            found, warnings = load_files(sys.argv[1:]), []
         tools = Functions(found)
     except UsageError as error:
         return send(error=str(error), usage=True)
