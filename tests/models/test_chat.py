@@ -182,7 +182,7 @@ async def test_the_window_comes_from_the_servers_list(bench, fields):
     "answer", [http_error(404, "no"), http_error(200, {"data": [3]}), raw_stream(then="hang")]
 )
 async def test_a_missing_odd_or_slow_list_means_a_stated_default(bench, answer, monkeypatch):
-    monkeypatch.setattr(listing, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(listing, "OPENING_PATIENCE_S", 0.05)
     server = bench.serve([reply("ok")])
     server.listing = answer
     provider = await bench.reach(server)
@@ -207,3 +207,18 @@ async def test_w11_a_remembered_history_is_written_as_a_fresh_one_is(bench):
         await ask(provider, "Go.", *history)
         await ask(await bench.reach(server), "Go.", *history)
         assert server.requests[-2].raw == server.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cached", "output", "tokens"),
+    [(10, 90, 5, Tokens(0, 10, 5)), (-10, 0, -5, None), (10**30, 0, 10**30, None)],
+)
+@pytest.mark.parametrize("route", ["server", "deepseek"])
+@pytest.mark.filterwarnings("ignore")
+async def test_impossible_usage_never_refunds_the_budget(bench, route, prompt, cached, output, tokens):
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    usage |= {"prompt_tokens_details": {"cached_tokens": cached}, "prompt_cache_hit_tokens": cached}
+    _, provider = await bench.pair(
+        [raw_stream(chunk("stop", content="a") | {"usage": usage}, "[DONE]")], route
+    )
+    assert (await ask(provider)).tokens == tokens

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import gguf
@@ -20,6 +21,7 @@ from banyan.models.catalog import DownloadRefused, pending_download
 from banyan.models.embedded.convert import convert
 from banyan.models.embedded.download import choose_file
 from banyan.models.provider import ModelSpec
+from support.lab import is_gone, until
 from support.providers import ask, codes
 
 WIDTH = 64
@@ -114,25 +116,11 @@ def hub(tmp_path):
 
 
 def model_processes(parent=None):
-    return [
-        child
-        for child in psutil.Process(parent).children()
-        if "banyan.models.embedded.server" in child.cmdline()
-    ]
-
-
-async def until_ended(process):
-    """An orphan stays a zombie where nothing reaps it, so `wait` alone may never return."""
-    for _ in range(600):
-        try:
-            if process.status() == psutil.STATUS_ZOMBIE:
-                return True
-            await asyncio.to_thread(process.wait, 0.05)
-        except psutil.NoSuchProcess:
-            return True
-        except psutil.TimeoutExpired:
-            continue
-    return False
+    found = []
+    for child in psutil.Process(parent).children():
+        with suppress(psutil.NoSuchProcess):  # An earlier test's process may be ending.
+            found += [child] if "banyan.models.embedded.server" in child.cmdline() else []
+    return found
 
 
 async def test_the_source_is_converted_once_when_the_ready_file_is_refused(bench, hub):
@@ -203,7 +191,7 @@ async def test_the_models_process_dies_with_a_killed_parent(tiny_gguf):
     [process] = model_processes(parent.pid)
     parent.kill()
     await parent.wait()
-    assert await until_ended(process)
+    await until(lambda: is_gone(process.pid))
 
 
 def test_conversion_keeps_the_weights_and_interleaves_rotary_rows(tiny_gguf):

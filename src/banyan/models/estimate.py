@@ -5,6 +5,7 @@ import string
 import zlib
 
 from banyan.core.messages import AssistantMessage, Message, ToolCall
+from banyan.core.usage import Tokens
 from banyan.models.provider import Request
 
 _PLAIN = (string.ascii_letters + " ").encode()
@@ -12,6 +13,7 @@ _ASCII = bytes(range(128))
 _IMAGE_TOKENS = 1600
 _MESSAGE_TOKENS = 12
 _REQUEST_TOKENS = 40
+_MOST_REPORTED = 2**40
 
 
 def text_tokens(text: str) -> int:
@@ -42,6 +44,17 @@ def fewest_tokens(request: Request) -> int:
     sent = [message for message in request.messages if not isinstance(message, AssistantMessage)]
     text = request.system + "".join(message.text for message in sent)
     return len(re.sub(r"[\W_]{2,}", " ", text)) // 9
+
+
+def believable(prompt: int, cached: int, output: int, cache_write: int) -> Tokens | None:
+    """Reported usage, without figures that would refund the budget or overflow the ledger.
+
+    `prompt` includes cache reads and writes. None means that the call must be estimated.
+    """
+    if not (0 < prompt < _MOST_REPORTED and 0 <= output < _MOST_REPORTED):
+        return None
+    cached = min(max(cached, 0), prompt)
+    return Tokens(prompt - cached, cached, output, min(max(cache_write, 0), prompt - cached))
 
 
 def _texts(message: Message) -> list[str]:

@@ -15,6 +15,7 @@ from banyan.core.text import valid_unicode
 from banyan.core.usage import Price, Tokens
 from banyan.models import limits, prices, provider
 from banyan.models.chat.client import open_chat
+from banyan.models.estimate import believable
 from banyan.models.failures import library_failure
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
 from banyan.models.services import Service
@@ -124,7 +125,9 @@ class _Function:
         if isinstance(reply, str):
             reply = Reply(AssistantMessage((Text(valid_unicode(reply)),)), "end", None)
         reply = msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
-        return dataclasses.replace(reply, message=AssistantMessage(reply.message.parts, self.info.origin))
+        said = reply.tokens or Tokens()
+        tokens = believable(said.input + said.cached, said.cached, said.output, said.cache_write)
+        return Reply(AssistantMessage(reply.message.parts, self.info.origin), reply.stop, tokens)
 
     async def aclose(self) -> None:
         """A plug-in keeps its own connections."""

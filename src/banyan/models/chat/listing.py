@@ -10,6 +10,8 @@ from banyan.core.errors import UsageError
 from banyan.models.chat.http import HttpClient
 
 PATIENCE_S = 2.0
+OPENING_PATIENCE_S = 10.0
+"""Longer, since a whole run would otherwise go by an assumed window."""
 
 _WINDOW_FIELDS = (
     "meta.n_ctx",  # llama.cpp
@@ -30,11 +32,11 @@ class Listed:
     output_ceiling: int | None = None
 
 
-async def list_models(http: HttpClient) -> list[Listed]:
+async def list_models(http: HttpClient, patience_s: float | None = None) -> list[Listed]:
     """Raises UsageError if the list is missing, slow or odd."""
     failed = f"The server at {http.endpoint.url.geturl()} did not list its models"
     try:
-        async with asyncio.timeout(PATIENCE_S), http.request("GET", "/models", {}) as response:
+        async with asyncio.timeout(patience_s or PATIENCE_S), http.request("GET", "/models", {}) as response:
             data, status = await response.read_all(), response.status
     except OSError as error:
         raise UsageError(f"{failed}: {str(error) or 'it did not answer in time'}.") from None
@@ -63,7 +65,7 @@ async def list_models(http: HttpClient) -> list[Listed]:
 async def find_listed(http: HttpClient, name: str) -> Listed:
     """The entry for `name`, or the first if that is empty. A missing, slow or odd list tells nothing."""
     try:
-        entries = await list_models(http)
+        entries = await list_models(http, OPENING_PATIENCE_S)
     except (UsageError, ValueError):
         return Listed(name)
     matching = [entry for entry in entries if name in ("", entry.name)]

@@ -23,6 +23,7 @@ from banyan.core.messages import AssistantMessage
 from banyan.core.usage import Tokens
 from banyan.models import limits, prices
 from banyan.models.endpoint import Endpoint
+from banyan.models.estimate import believable
 from banyan.models.failures import connection_failure, library_failure
 from banyan.models.history import is_blank, valid_text
 from banyan.models.hosted.messages import arguments_text, from_response, to_history
@@ -184,10 +185,9 @@ def _report(event: theirs.ModelResponseStreamEvent, on_delta: OnDelta) -> None:
 
 def _tokens(usage: RequestUsage) -> Tokens | None:
     """pydantic-ai's input count includes cache reads and writes, whatever the protocol."""
-    if not (usage.input_tokens or usage.output_tokens):
-        return None
-    cached = usage.cache_read_tokens
-    return Tokens(usage.input_tokens - cached, cached, usage.output_tokens, usage.cache_write_tokens)
+    return believable(
+        usage.input_tokens, usage.cache_read_tokens, usage.output_tokens, usage.cache_write_tokens
+    )
 
 
 def open_hosted(
