@@ -25,6 +25,9 @@ async def test_a_store_of_each_format_opens_whole(lab, version):
     assert run.result.usage.cost_usd == pytest.approx(
         sum(e.usage.cost_usd for e in run.of("call_ended", everyone=True))
     )
+    [tree] = await lab.runtime._execute(commands.ListTrees(), list)
+    billed = [event.usage for event in run.of("call_ended", everyone=True)]
+    assert (tree.agents, tree.total_usage.input_tokens) == (2, sum(each.input_tokens for each in billed))
     assert len(await lab.runtime._execute(commands.Search("café 東京"), list)) >= 2
     assert [each.when for each in await lab.runtime._execute(commands.ListSchedules(), list)] == ["0 9 1 1 *"]
 

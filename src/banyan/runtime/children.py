@@ -146,7 +146,7 @@ def _admit(parent: Session, name: str | None, task: str) -> str:
         raise UsageError(
             f"No child can start at this depth (max-depth is {limits.max_depth}). Do it yourself, or use llm."
         )
-    if parent.tree.size >= limits.max_agents:
+    if parent.host.tables.size(parent.tree.id) >= limits.max_agents:
         raise UsageError(
             f"The tree has its limit of {limits.max_agents} agents (max-agents). Message one that exists, or use llm."
         )

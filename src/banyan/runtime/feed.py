@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from banyan.core.commands import Watch
-from banyan.core.events import ApprovalAsked, Delta, Event, Paused, Rewound, SessionStarted, Settled
+from banyan.core.events import ApprovalAsked, Delta, Event, Paused, Rewound, Settled
 from banyan.runtime.changes import ChangeList
 from banyan.store.log import Log
 from banyan.store.tables import SessionRow, Tables
 
 _BATCH = 200
 _MOST_DELTAS = 500
+_PACE_S = 0.005  # Events that come faster than this are read together.
 
 
 class _Watcher:
@@ -22,6 +23,23 @@ class _Watcher:
         self.reads_events = reads_events
         self.changed = asyncio.Event()
         self.deltas: deque[Delta] = deque(maxlen=_MOST_DELTAS if live else 0)
+
+
+class _Members:
+    """The sessions of a tree that one watch follows. Each is looked up when it is first met."""
+
+    def __init__(self, tables: Tables, top: SessionRow, descendants: bool) -> None:
+        self._tables, self._top, self._descendants = tables, top, descendants
+        self._known = {top.id: True}
+
+    def __contains__(self, session: object) -> bool:
+        if not self._descendants:
+            return session == self._top.id
+        if self._top.parent is None:
+            return True
+        if (key := str(session)) not in self._known:
+            self._known[key] = self._tables.is_within(key, self._top.id)
+        return self._known[key]
 
 
 class Feed:
@@ -58,7 +76,7 @@ class Feed:
 
     async def watch(self, session: SessionRow, watch: Watch) -> AsyncIterator[list[Event]]:
         """Batches of the events of a session and its descendants, in order."""
-        members = {row.id for row in (self._tables.subtree(session.id) if watch.descendants else [session])}
+        members = _Members(self._tables, session, watch.descendants)
         cursor = watch.after
         if watch.tail is not None:
             cursor = max(cursor, self._log.before_last(session.tree, members, watch.tail))
@@ -67,10 +85,7 @@ class Feed:
                 watcher.changed.clear()
                 stored = self._log.after(session.tree, cursor, _BATCH)
                 is_behind = len(stored) == _BATCH
-                for event in stored:
-                    cursor = event.id
-                    if isinstance(event, SessionStarted) and event.parent in members and watch.descendants:
-                        members.add(event.session)
+                cursor = stored[-1].id if stored else cursor
                 events = [*stored, *(() if is_behind else watcher.deltas)]
                 watcher.deltas.clear()
                 events.sort(key=lambda event: event.id or (event.cause or 0) + 0.5)
@@ -78,18 +93,18 @@ class Feed:
                     yield batch
                 if watch.until == "now" and not is_behind:
                     return
-                if is_behind or watcher.changed.is_set():
+                if is_behind:
                     await asyncio.sleep(0)
-                elif watch.until == "settled" and self._at_rest(session):
+                elif not watcher.changed.is_set() and watch.until == "settled" and self._at_rest(session):
                     return
                 else:
+                    await asyncio.sleep(_PACE_S)
                     await watcher.changed.wait()
                     self._tables.session(session.id)  # raises if it has been deleted
 
     def approvals_for(self, session: str) -> list[ApprovalAsked]:
         """The requests of a session and its descendants that wait for a person."""
-        below = {row.id for row in self._tables.subtree(session)} if self._approvals else set()
-        return [each for each in self._approvals if each.session in below]
+        return [each for each in self._approvals if self._tables.is_within(each.session, session)]
 
     def _at_rest(self, session: SessionRow) -> bool:
         """Settled, or waiting for a person."""

@@ -83,8 +83,7 @@ class Tree:
         self.unpaused = asyncio.Event()
         self._gateways: dict[int, Gateway] = {}
 
-        self.size = host.tables.size(tree_id)
-        if not (self.size and host.tables.session(tree_id).is_paused):
+        if not (host.tables.exists(tree_id) and host.tables.session(tree_id).is_paused):
             self.unpaused.set()
 
     @property
@@ -147,8 +146,6 @@ class Tree:
         """Bring memory up to date with a committed event."""
         self.used_at = time.monotonic()
         match event:
-            case ev.SessionStarted():
-                self.size += 1
             case ev.Configured() if event.session == self.id:
                 old = self.root.settings
                 is_confined_anew = any(
@@ -322,9 +319,8 @@ class Session:
                 self.account.limit = self._limit()
                 self._transcript = None if isinstance(event, ev.Rewound) else self._transcript
             case ev.Settled():
-                self._transcript = self.cut_short = self.recalled = self.wish = self.doing = self._access = (
-                    None
-                )
+                self._transcript = self._access = None
+                self.cut_short = self.recalled = self.wish = self.doing = None
                 self.repl.used_at = time.monotonic()
                 self.settled.set()
                 for request in self.requests:

@@ -27,12 +27,7 @@ def derive(db: sqlite3.Connection, tree: str, event: ev.Event) -> None:
 
     match event:
         case ev.SessionStarted():
-            db.execute(
-                """INSERT INTO sessions (id, tree, parent, depth, name, cwd, model, created_at, updated_at)
-                VALUES (?1, ?2, ?3, coalesce((SELECT depth + 1 FROM sessions WHERE id = ?3), 0),
-                        ?4, ?5, ?6, ?7, ?7)""",
-                (event.session, tree, event.parent, event.name, event.cwd, _model(event), event.at),
-            )
+            _add_session(db, tree, event)
         case ev.Configured():
             update("model = ?", _model(event))
         case ev.Renamed():
@@ -106,19 +101,34 @@ def _model(event: ev.SessionStarted | ev.Configured) -> str:
     return event.settings.model or ""
 
 
+def _add_session(db: sqlite3.Connection, tree: str, event: ev.SessionStarted) -> None:
+    above = db.execute("SELECT depth FROM sessions WHERE id = ?", (event.parent,)).fetchone()
+    depth = above[0] + 1 if above else 0
+    db.execute(
+        """INSERT INTO sessions (id, tree, parent, depth, name, cwd, model, created_at, updated_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (event.session, tree, event.parent, depth, event.name, event.cwd, _model(event), event.at, event.at),
+    )
+    db.execute(
+        "INSERT INTO totals (tree, agents) VALUES (?, 1) ON CONFLICT (tree) DO UPDATE SET agents = agents + 1",
+        (tree,),
+    )
+
+
 def _open(db: sqlite3.Connection, event: ev.Event) -> None:
     """A session with work to do is unsettled, and so are its ancestors."""
     session = event.session
     while db.execute(
-        """UPDATE sessions SET opened_at = ?1, updated_at = ?1, status = NULL, reason = NULL
-        WHERE id = ?2 AND opened_at IS NULL""",
-        (event.at, session),
+        """UPDATE sessions SET opened_at = :at, updated_at = :at, status = NULL, reason = NULL
+        WHERE id = :id AND opened_at IS NULL""",
+        {"at": event.at, "id": session},
     ).rowcount:
         (session,) = db.execute("SELECT parent FROM sessions WHERE id = ?", (session,)).fetchone()
 
 
 def _book(db: sqlite3.Connection, tree: str, event: ev.CallEnded) -> None:
     db.execute("DELETE FROM open_calls WHERE tree = ? AND call = ?", (tree, event.cause))
+    amounts = (event.is_step, event.opened_turn, *msgspec.structs.astuple(event.usage))
     # NULL plus anything is NULL, so one call of unknown price makes the total unknown.
     db.execute(
         """INSERT INTO ledger VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?)
@@ -126,8 +136,10 @@ def _book(db: sqlite3.Connection, tree: str, event: ev.CallEnded) -> None:
             calls = calls + 1, steps = steps + excluded.steps, turns = turns + excluded.turns,
             input = input + excluded.input, cached = cached + excluded.cached,
             output = output + excluded.output, cost = cost + excluded.cost""",
-        (
-            *(event.session, event.purpose, event.estimated, tree, event.is_step, event.opened_turn),
-            *msgspec.structs.astuple(event.usage),
-        ),
+        (event.session, event.purpose, event.estimated, tree, *amounts),
+    )
+    db.execute(
+        """UPDATE totals SET steps = steps + ?, turns = turns + ?, input = input + ?, cached = cached + ?,
+        output = output + ?, cost = cost + ? WHERE tree = ?""",
+        (*amounts, tree),
     )

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from banyan.core.errors import UsageError
@@ -16,7 +17,7 @@ KEYS_HOME_VARIABLE = "BANYAN_KEYS_HOME"
 """The home whose stored keys a client uses, where that is not its usual one. `--home` sets it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Home:
     path: Path
 
@@ -42,7 +43,7 @@ class Home:
     def sign_in(self) -> Path:
         return self.path / "chatgpt.json"
 
-    @property
+    @cached_property
     def scratch(self) -> Path:
         return self.path.with_name(f"{self.path.name}-scratch")
 
@@ -57,13 +58,13 @@ class Home:
         return self.path / "checkpoints" / tree
 
     def tree_folder(self, tree: str) -> Path:
-        return self.scratch / "trees" / tree
+        return self.scratch / f"trees/{tree}"
 
     def session_folder(self, tree: str, session: str) -> Path:
-        return self.tree_folder(tree) / "sessions" / session
+        return self.tree_folder(tree) / f"sessions/{session}"
 
     def inputs_folder(self, tree: str, session: str) -> Path:
-        return self.tree_folder(tree) / "inputs" / session
+        return self.tree_folder(tree) / f"inputs/{session}"
 
     def job_folder(self, tree: str, job: str) -> Path:
         return self.tree_folder(tree) / "jobs" / job
@@ -75,7 +76,7 @@ class Home:
         """A scratch folder that all runs in one project share."""
         return self.scratch / kind / _short_hash(project)
 
-    @property
+    @cached_property
     def temporary(self) -> Path:
         """Holds kernels' temporary folders. It is short, because they make Unix sockets in them."""
         inside = self.scratch / "tmp"

@@ -83,9 +83,10 @@ class Lessons:
 
     def note_use(self, lesson: str, session: str, at: float, *, calls: int = 0, failures: int = 0) -> None:
         self._db.execute(
-            """INSERT INTO lesson_uses VALUES (?1, ?2, ?3, ?3, ?4, ?5, NULL) ON CONFLICT (lesson, session)
-            DO UPDATE SET last_at = ?3, calls = calls + ?4, failures = failures + ?5""",
-            (lesson, session, at, calls, failures),
+            """INSERT INTO lesson_uses VALUES (?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (lesson, session)
+            DO UPDATE SET last_at = excluded.last_at, calls = calls + excluded.calls,
+                failures = failures + excluded.failures""",
+            (lesson, session, at, at, calls, failures),
         )
 
     def note_outcome(self, session: str, status: str) -> None:
@@ -213,8 +214,8 @@ class Lessons:
         )
         self._db.execute(
             """UPDATE lessons SET shared = NOT deleted AND version =
-            (SELECT coalesce(max(version), 0) FROM lessons WHERE id = ?1 AND status = 'active') WHERE id = ?1""",
-            (lesson,),
+            (SELECT coalesce(max(version), 0) FROM lessons WHERE id = :id AND status = 'active') WHERE id = :id""",
+            {"id": lesson},
         )
 
     def _where(self, condition: str, *values: object) -> list[Lesson]:

@@ -82,8 +82,20 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE INDEX uses_by_session ON lesson_uses (session);
     """,
+    """
+    CREATE TABLE totals (
+        tree TEXT PRIMARY KEY, agents INTEGER NOT NULL,
+        input INTEGER NOT NULL DEFAULT 0, cached INTEGER NOT NULL DEFAULT 0, output INTEGER NOT NULL DEFAULT 0,
+        cost REAL DEFAULT 0, steps INTEGER NOT NULL DEFAULT 0, turns INTEGER NOT NULL DEFAULT 0
+    ) WITHOUT ROWID;
+    INSERT INTO totals
+    SELECT tree, agents, total(input), total(cached), total(output),
+        iif(count(cost) = count(calls), total(cost), NULL), total(steps), total(turns)
+    FROM (SELECT tree, count(*) AS agents FROM sessions GROUP BY tree) LEFT JOIN ledger USING (tree)
+    GROUP BY tree;
+    """,
 ]
-TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "jobs", "schedules", "counts")
+TREE_TABLES = ("events", "sessions", "inbox", "open_calls", "ledger", "totals", "jobs", "schedules", "counts")
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -98,9 +110,8 @@ def connect(path: Path) -> sqlite3.Connection:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute(
-            "PRAGMA wal_autocheckpoint = 10000"
-        )  # Only a backstop: `Log.checkpoint` runs off the loop.
+        # Only a backstop: `Log.checkpoint` runs off the loop.
+        db.execute("PRAGMA wal_autocheckpoint = 10000")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     except (sqlite3.Error, OSError) as error:

@@ -82,7 +82,7 @@ class Tables:
             self._sessions("id = ?", key)
             or self._sessions("parent IS NULL AND name = ?", key)
             or self._sessions("name = ? AND NOT dismissed", key)
-            or self._sessions("id >= ?1 AND id < ?1 || '~' AND ?1 != ''", key)
+            or (self._sessions("id >= ? AND id < ?", key, f"{key}~") if key else [])
         )
         if len(rows) > 1:
             raise UsageError(f"{key!r} could mean {listing((row.id for row in rows), 5)}. Use an id.")
@@ -112,6 +112,10 @@ class Tables:
     def subtree(self, session: str) -> list[SessionRow]:
         return self._sessions(f"id IN {_SUBTREE}", session)
 
+    def is_within(self, session: str, top: str) -> bool:
+        """Whether `session` is `top` or one of its descendants."""
+        return any(row.id == top for row in self.with_ancestors([session]))
+
     def children(self, parent: str | None, name: str | None = None) -> list[SessionRow]:
         """The children that their parent can see, or for None the roots."""
         visible = "parent IS ? AND NOT dismissed AND NOT hidden"
@@ -129,7 +133,8 @@ class Tables:
         )
 
     def size(self, tree: str) -> int:
-        return int(self._db.execute("SELECT count(*) FROM sessions WHERE tree = ?", (tree,)).fetchone()[0])
+        row = self._db.execute("SELECT agents FROM totals WHERE tree = ?", (tree,)).fetchone()
+        return row[0] if row else 0
 
     def open_children(self, parent: str | None) -> list[SessionRow]:
         return self._sessions("parent IS ? AND opened_at IS NOT NULL", parent)
@@ -147,8 +152,8 @@ class Tables:
     def inbox(self, tree: str, session: str, sender: str | None = None) -> Iterator[MessageQueued]:
         """The undelivered messages, oldest first."""
         rows = self._db.execute(
-            "SELECT message FROM inbox WHERE session = ?1 AND (?2 IS NULL OR sender = ?2) ORDER BY message",
-            (session, sender),
+            "SELECT message FROM inbox WHERE session = ? AND (? OR sender = ?) ORDER BY message",
+            (session, sender is None, sender),
         )
         for (message,) in rows.fetchall():
             yield cast(MessageQueued, self._log.get(tree, message))
@@ -174,10 +179,10 @@ class Tables:
 
     def spent(self, tree: str, session: str) -> tuple[Usage, int, int]:
         """The usage, steps and turns of a session with its descendants."""
-        whose = "tree = ?" if session == tree else f"session IN {_SUBTREE}"
+        source = "totals WHERE tree = ?" if session == tree else f"ledger WHERE session IN {_SUBTREE}"
         *tokens, cost, unpriced, steps, turns = self._db.execute(
             f"""SELECT total(input), total(cached), total(output), total(cost), total(cost IS NULL),
-            total(steps), total(turns) FROM ledger WHERE {whose}""",
+            total(steps), total(turns) FROM {source}""",
             (session,),
         ).fetchone()
         input_tokens, cached, output = map(int, tokens)
