@@ -5,11 +5,12 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
 from benchmarks.model import Asked, Say, serving
-from benchmarks.rig import Rig, compare, medians, pss_mb, report, rigged, seconds
+from benchmarks.rig import Rig, compare, cpu_s, medians, pss_mb, report, rigged, seconds
 from benchmarks.startup import cold_s, one_cell
 
 _KERNEL_BUDGET_MB = 1000
@@ -81,17 +82,26 @@ def in_waves(rig: Rig, waves: int, size: int) -> list[float]:
 
 
 def thousand() -> None:
-    with serving(script) as model, rigged(model) as rig:
-        [ours_s] = in_waves(rig, 1, 1000)
-        kernels = rig.kernels()
-        each_mb = pss_mb(kernels) / len(kernels)
-        env = os.environ | {"IPYTHONDIR": str(rig.project)}
-        rig("shutdown")
-        bare_s = float(
-            subprocess.run([sys.executable, "-c", _BARE_FORKS], env=env, capture_output=True).stdout
-        )
-    compare("1,000 children with live kernels, beside 1,000 forked shells", ours_s, bare_s, 4)
-    report(f"  memory of each of {len(kernels):,} kernels", f"{each_mb:.2f} MB PSS (target: 6)", each_mb <= 6)
+    def ours_s() -> float:
+        with serving(script) as model, rigged(model) as rig:
+            [took_s] = in_waves(rig, 1, 1000)
+            kernels = rig.kernels()
+            each_mb.append(pss_mb(kernels) / len(kernels))
+            parts = {"daemon": [rig.daemon], "fork server": rig.fork_servers(), "kernel": kernels}
+            costs = (f"{name} {cpu_s(processes):.1f} ms" for name, processes in parts.items())
+            report(
+                f"  in {took_s:.1f} s, with {len(kernels):,} kernels; CPU for each child", ", ".join(costs)
+            )
+        return took_s
+
+    def bare_s() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            env = os.environ | {"IPYTHONDIR": folder}
+            return float(subprocess.check_output([sys.executable, "-c", _BARE_FORKS], env=env))
+
+    each_mb: list[float] = []
+    compare("1,000 children with live kernels, beside 1,000 forked shells", *medians(3, ours_s, bare_s), 4)
+    report("  memory of each kernel", f"{max(each_mb):.2f} MB PSS (target: 6)", max(each_mb) <= 6)
 
 
 def ten_thousand() -> None:

@@ -85,6 +85,12 @@ def pss_mb(processes: list[psutil.Process]) -> float:
     return total / 1e6
 
 
+def cpu_s(processes: list[psutil.Process]) -> float:
+    """In Linux's exact count, for all their live threads."""
+    files = (each for process in processes for each in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()

@@ -1,9 +1,9 @@
 """The shape of the paper's seven-day Factorio run, replayed against a scripted model, then at ten times the size.
 
-633 children work in 149 waves and write 23.4 million tokens, of real text. Every timer is shortened instead of
-the clock being faked. One call in a hundred fails, and kernels and the fork server are killed at random. The
-daemon is killed too, but not in the middle half, where a leak would show. The larger run has ten times the waves,
-children and steps, with replies a tenth as long.
+633 children work in 149 waves and write 23.4 million tokens, of real text. Each step moves the daemon's clock on
+by its share of seven days. One call in a hundred fails, and kernels and the fork server are killed at random. The
+daemon is killed too, but not in the middle half, where a leak would show. The larger run has ten times the days,
+waves, children and steps, with replies a tenth as long.
 """
 
 import json
@@ -11,6 +11,7 @@ import random
 import re
 import sqlite3
 import statistics
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -22,10 +23,12 @@ import psutil
 
 from banyan.core import commands
 from banyan.core.views import ContextView, TreeView
+from benchmarks import fast_clock
 from benchmarks.model import Asked, Say, serving, shared
 from benchmarks.rig import Rig, report, rigged, seconds
 
 WAVES, CHILDREN, OUTPUT_TOKENS, STEPS_EACH = 149, 633, 23_400_000, 10
+_STEP_S = 7 * 86_400 / ((WAVES + CHILDREN) * STEPS_EACH)
 PLOT = Path(__file__).parents[1] / "docs/images/week.png"
 _MOST_CALLS = 400_000
 _SAMPLE_EVERY_S, _KILL_EVERY = 1, 0.025  # The second is a share of the waves.
@@ -61,7 +64,8 @@ class Sample(NamedTuple):
 class Script:
     """It runs in the server's process, and leaves its records in shared memory."""
 
-    def __init__(self, scale: int) -> None:
+    def __init__(self, scale: int, clock: Path) -> None:
+        self._ahead_s = fast_clock.install(clock)
         self.waves, self.children = WAVES * scale, CHILDREN * scale
         self.billed, self.step_ms, self.counts = (
             shared("q", 2 * _MOST_CALLS),
@@ -98,6 +102,7 @@ class Script:
         # A root's summary can quote a child's task, so only a child's own briefing tells them apart.
         name = asked.task[1] if b"You are the child" in asked.body else "root"
         self._steps[name] += 1
+        self._ahead_s[0] += _STEP_S
         is_last = self._steps[name] % STEPS_EACH == 0
         if name == "root":
             self._time_step(is_last)
@@ -131,7 +136,7 @@ class Replay:
         self._random, self._steps_seen = random.Random(0), 0
         (rig.project / "waves").mkdir()
         self.tree = rig("run", "TASK<root>", "--detach")
-        rig("schedule", "add", self.tree, "Look at the factory.", "--every", "3s")
+        rig("schedule", "add", self.tree, "Look at the factory.", "--every", "1h")
 
     def run(self) -> None:
         killed_at = 0.0
@@ -197,11 +202,12 @@ def audit(replay: Replay) -> None:
     answers = re.findall(r"<(c\d+)>", "".join(each.read_text() for each in (rig.project / "waves").iterdir()))
     notes = Counter(item["text"] for item in read if item["text"].startswith("Note "))
     marks = Counter((rig.project / "marks").read_text().split())
+    days = (ended[-1]["at"] - ended[0]["at"]) / 86_400
     beats = sum(item["source"] == "heartbeat" for item in read)
     report(
         "  what happened",
-        f"{kinds['replied']:,} steps, {kinds['compacted']} compactions, {kinds['refined']} refinements, {beats} "
-        f"heartbeats, {kinds['retrying']} retries; killed: {dict(replay.kills)}",
+        f"{days:.1f} days, {kinds['replied']:,} steps, {kinds['compacted']} compactions, {kinds['refined']} "
+        f"refinements, {beats} heartbeats, {kinds['retrying']} retries; killed: {dict(replay.kills)}",
     )
     is_whole = sorted(answers) == sorted(f"c{n}" for n in range(script.children))
     report("  children's answers collected", f"{len(answers):,} of {script.children:,}", is_whole)
@@ -242,12 +248,13 @@ def disk_mb(rig: Rig) -> float:
 
 
 def replayed(scale: int) -> Replay:
-    script = Script(scale)
-    timers = {"idle_unload": "3s", "retry_delay": "5ms", "max_retries": 20, "max_agents": 10_000}
+    settings = {"retry_delay": "5ms", "max_retries": 20, "max_agents": 10_000}
     with (
-        serving(script) as model,
-        rigged(model, context_window=max(200_000 // scale, 32_000), **timers) as rig,
+        tempfile.TemporaryDirectory() as clock,
+        serving(script := Script(scale, Path(clock))) as model,
+        rigged(model, context_window=max(200_000 // scale, 32_000), **settings) as rig,
     ):
+        rig.env["PYTHONPATH"] = clock
         replay = Replay(rig, script)
         report(f"{script.children:,} children in {script.waves:,} waves", f"{seconds(replay.run):.0f} s")
         audit(replay)
