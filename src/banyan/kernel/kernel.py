@@ -23,7 +23,7 @@ from banyan.kernel.forkserver import Process
 from banyan.kernel.output import Output
 from banyan.kernel.sandbox.confinement import Confinement
 from banyan.kernel.sandbox.denials import explain_denial
-from banyan.kernel.saver import Saver
+from banyan.kernel.saver import Saver, Writers
 from banyan.kernel.snapshots import Snapshot
 from banyan.kernel.spec import UNATTENDED, KernelSpec, Timing
 
@@ -65,7 +65,7 @@ class Kernel:
         self,
         spec: KernelSpec,
         timing: Timing,
-        writer_slots: asyncio.Semaphore,
+        writers: Writers,
         process: Process,
         channel: socket.socket,
         pipes: socket.socket,
@@ -82,7 +82,7 @@ class Kernel:
         self._pipes = pipes
         self._channel = Channel(channel, self._serve, self._kill)
         self._output = Output(background, spec.folder.absolute(), on_output)
-        self._saver = Saver(self._channel, spec.folder.absolute(), timing, writer_slots)
+        self._saver = Saver(self._channel, spec.folder.absolute(), timing, writers)
         self._images: list[Image] = []
         self._image_turn = asyncio.Lock()
         self._turn = asyncio.Lock()

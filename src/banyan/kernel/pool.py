@@ -16,10 +16,10 @@ from banyan.kernel.forkserver import ForkServer, Process, boot_command
 from banyan.kernel.kernel import Kernel
 from banyan.kernel.sandbox.confinement import confine_kernel, is_exposed
 from banyan.kernel.sandbox.limits import Limiter
+from banyan.kernel.saver import Writers
 from banyan.kernel.spec import KernelSpec, Timing, interpreter
 
 _LAUNCHES_AT_ONCE = 16  # Few enough that the server's socket never fills.
-_WRITERS_AT_ONCE = 2
 
 
 class Kernels:
@@ -32,7 +32,7 @@ class Kernels:
         self._servers: dict[str, ForkServer] = {}
         self._kernels: set[Kernel] = set()
         self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
-        self._writers = asyncio.Semaphore(_WRITERS_AT_ONCE)
+        self._writers = Writers()
         self._limiter = Limiter()
         self._closed = False
         self.make_room: Callable[[], Awaitable[object]] | None = None
@@ -65,6 +65,7 @@ class Kernels:
                         launched = await self._launch(python)
                 kernel = Kernel(spec, self._timing, self._writers, *launched, on_request, on_output)
                 self._kernels.add(kernel)
+                self._writers.note_start()
                 self._limiter.add(Limits(kernel.pid, spec.memory_limit, spec.process_limit), kernel.on_excess)
                 launched[0].ended.add_done_callback(lambda _: self._forget(kernel))
                 try:

@@ -15,20 +15,36 @@ from banyan.kernel.spec import Timing
 _PROMPT_BYTES = 128 << 20  # Up to here, a snapshot follows its cell promptly, whatever that costs.
 _REST_FACTOR = 9  # Beyond, the writer rests this many times as long as it worked: a tenth of a core.
 _SLOT_S = 1.0  # A slow writer gives up its slot after this long, so that it holds up no other kernel.
-_SLOT_REST_S = 0.05
+_SLOTS = 2
+_SLOT_REST_S, _RUSH_REST_S = 0.05, 0.5
+_RUSH_S = 0.1
 _RETRY_S = 30
 
 _log = logging.getLogger(__name__)
 
 
-class Saver:
-    """Takes a snapshot soon after each change, one at a time. `slots` is shared by all kernels."""
+class Writers:
+    """Spreads out the automatic snapshots of a crowd of kernels, the more so while others are starting."""
 
-    def __init__(self, channel: Channel, folder: Path, timing: Timing, slots: asyncio.Semaphore) -> None:
+    def __init__(self) -> None:
+        self.slots = asyncio.Semaphore(_SLOTS)
+        self._rush_until = 0.0
+
+    def note_start(self) -> None:
+        self._rush_until = time.monotonic() + _RUSH_S
+
+    async def rest(self) -> None:
+        await asyncio.sleep(_RUSH_REST_S if time.monotonic() < self._rush_until else _SLOT_REST_S)
+
+
+class Saver:
+    """Takes a snapshot soon after each change, one at a time."""
+
+    def __init__(self, channel: Channel, folder: Path, timing: Timing, writers: Writers) -> None:
         self._channel = channel
         self._folder = folder
         self._timing = timing
-        self._slots = slots
+        self._writers = writers
         self._latest: Snapshot | None = None
         self._changes = self._saved = 0
         self._rest_until = 0.0
@@ -59,12 +75,12 @@ class Saver:
     async def _keep_up(self) -> None:
         while self._saved < self._changes:
             await asyncio.sleep(max(self._timing.snapshot_delay_s, self._rest_until - time.monotonic()))
-            async with self._slots:
+            async with self._writers.slots:
                 if self._saved == self._changes:
                     return
                 writing = self._write()
                 await asyncio.wait([writing], timeout=_SLOT_S)
-                await asyncio.sleep(_SLOT_REST_S)  # Spreads out a crowd of kernels that are all due.
+                await self._writers.rest()
             with suppress(KernelError):
                 await asyncio.shield(writing)
 

@@ -64,6 +64,11 @@ class Access:
         """A read-only session has its own, or it could plant code for a kernel that may write."""
         return self.home.project_folder(self.project, "packages" + "-read-only" * (self.mode == "read-only"))
 
+    @property
+    def allowed_to_write(self) -> tuple[str, ...]:
+        """What a person allowed. A child that was made read-only has none of it."""
+        return self.settings.allow_write if self.mode in ("workspace", self.settings.sandbox) else ()
+
     @cached_property
     def grant(self) -> Grant | None:
         return self._grant(for_gate=False)
@@ -115,9 +120,7 @@ class Access:
                 *_repository(self.project),
                 *(() if self.in_worktree else [self.project]),
             ]
-        # What a person allowed for a read-only tree is the root's. A child made read-only has none of it.
-        if self.mode == (settings.sandbox or "workspace") or self.mode == "workspace":
-            write += map(Path, settings.allow_write)
+        write += map(Path, self.allowed_to_write)
         hide = [*self.secrets, *(() if for_gate else map(Path, settings.hide))]
         read = [home.tree_folder(self.tree), home.temporary / self.tree, home.worktrees(self.tree)]
         if self.project.is_relative_to(home.scratch):  # A fork of a child works in that child's worktree.

@@ -66,9 +66,9 @@ def warnings(access: Access) -> list[str]:
 
 def describe(access: Access) -> str:
     """One sentence for the model."""
-    if access.grant is None:
+    if access.mode == "off":
         return ""
-    allowed = [path for path in access.settings.allow_write if Path(path) in access.grant.write]
+    allowed = access.allowed_to_write
     places = [*(["the working directory"] if access.mode == "workspace" else []), *allowed, "$TMPDIR"]
-    network = "" if access.grant.network else ", and there is no network"
+    network = ", and there is no network" if access.settings.no_network else ""
     return f"A sandbox lets you write only in {listing(places, 6)}{network}."

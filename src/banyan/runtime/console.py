@@ -14,18 +14,19 @@ from banyan.agent.prompts import render
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import BanyanError, KernelError, UsageError
+from banyan.core.lessons import Scope
 from banyan.core.messages import AssistantMessage, Reasoning, ToolCall, ToolResult, UserMessage
 from banyan.core.views import ContextView, VariableView
 from banyan.models.estimate import text_tokens
 from banyan.models.gateway import Answer, Call
 from banyan.models.pacing import Model
 from banyan.models.provider import Request
-from banyan.runtime import ablation, calls, goals, inbox, intake, jobs, settling
+from banyan.runtime import ablation, calls, goals, inbox, intake, jobs, refining, settling
 from banyan.runtime.driver import live_state
 from banyan.runtime.host import cancel_all
 from banyan.runtime.models import is_embedded
 from banyan.runtime.scheduler import Scheduler
-from banyan.runtime.tree import Deferred, Session
+from banyan.runtime.tree import Deferred, Session, Wish
 from banyan.store.log import END
 
 Command = (
@@ -35,6 +36,7 @@ Command = (
     | c.Interrupt
     | c.RestartKernel
     | c.Compact
+    | c.Refine
     | c.Aside
     | c.SetGoal
     | c.Inspect
@@ -62,6 +64,8 @@ async def execute(
                 await session.repl.kernel.close("the user restarted it")
         case c.Compact():
             return await _compact(scheduler, session, command)
+        case c.Refine():
+            return await _refine(session, command)
         case c.Aside():
             return await _aside(session, command)
         case c.SetGoal():
@@ -115,10 +119,20 @@ async def _interrupt(scheduler: Scheduler, session: Session) -> None:
         await session.host.commit(record)
 
 
-async def _model(session: Session, origin: c.Origin) -> Model:
+def _require_model(session: Session, origin: c.Origin) -> None:
     intake.adopt_environment(session.tree, origin)
     if session.tree.root.row.is_paused:
         raise UsageError("The tree is paused, so its model cannot be asked.")
+
+
+async def _refine(session: Session, command: c.Refine) -> object:
+    _require_model(session, command.origin)
+    scope: Scope | None = "global" if command.is_global else None
+    return await refining.refine(session, Wish("asked for by a person", True, command.instructions, scope))
+
+
+async def _model(session: Session, origin: c.Origin) -> Model:
+    _require_model(session, origin)
     if not session.transcript.prompt:
         raise UsageError("The session has no history yet.")
     return await calls.model_for(session)

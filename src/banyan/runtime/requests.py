@@ -54,6 +54,7 @@ async def _answer(session: Session, name: str, payload: dict[str, Any]) -> Any:
         raise UsageError(f"Bad argument to {name}: {error}".replace("`$.", "`")) from None
     task = asyncio.ensure_future(_HANDLERS[name](session, **msgspec.structs.asdict(arguments)))
     session.requests.add(task)
+    session.host.feed.changes.note(session.id)  # It may now be waiting, which no event says.
     task.add_done_callback(session.requests.discard)
     try:
         await asyncio.wait([task])

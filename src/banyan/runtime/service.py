@@ -10,7 +10,6 @@ from typing import Any, assert_never
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
-from banyan.core.lessons import Scope
 from banyan.core.version import VERSION
 from banyan.core.views import HostStatus, ScheduleView
 from banyan.runtime import (
@@ -26,7 +25,6 @@ from banyan.runtime import (
     migration,
     names,
     overview,
-    refining,
     reports,
     schedules,
     settling,
@@ -38,7 +36,7 @@ from banyan.runtime import (
 from banyan.runtime.host import cancel_all
 from banyan.runtime.models import close_providers
 from banyan.runtime.scheduler import Scheduler
-from banyan.runtime.tree import Session, Wish
+from banyan.runtime.tree import Session
 from banyan.store import removal, search
 from banyan.store.home import Home
 from banyan.tools.functions import Functions
@@ -54,7 +52,6 @@ SessionCommand = (
     | c.Fork
     | c.Rewind
     | c.AddSchedule
-    | c.Refine
     | console.Command
 )
 
@@ -224,14 +221,6 @@ class Service:
                 finally:
                     for each in list(session.tree.sessions.values()):
                         self._scheduler.wake(each)
-            case c.Refine():
-                intake.adopt_environment(session.tree, command.origin)
-                if session.tree.root.row.is_paused:
-                    raise UsageError("The tree is paused, so its model cannot be asked.")
-                scope: Scope | None = "global" if command.is_global else None
-                return await refining.refine(
-                    session, Wish("asked for by a person", True, command.instructions, scope)
-                )
             case c.AddSchedule():
                 return self._add_schedule(session, command)
             case _:

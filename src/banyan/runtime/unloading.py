@@ -22,6 +22,8 @@ class Unloader:
         self._scheduler, self._settings = scheduler, scheduler.host.settings
         given = self._settings.kernel_memory
         self._budget_bytes = MACHINE_MEMORY_BYTES // 2 if given is None else given
+        self._spare_bytes = 0
+        """No more than what is left of the budget, so that most starts need not add up all kernels."""
         self._measured_at: dict[Session, float] = {}
         self._unloading: dict[Session, asyncio.Task[None]] = {}
 
@@ -29,6 +31,7 @@ class Unloader:
         while True:
             await asyncio.sleep(min(_LOOK_EVERY_S, max(self._settings.idle_unload / 2, 0.05)))
             await self._measure([session for session in self._loaded() if session.repl.kernel])
+            self._count_spare()
             self._unload_kernels(self._settings.idle_unload)
             for tree in list(self._scheduler.trees.values()):
                 if self._scheduler.trees.get(tree.id) is tree:
@@ -37,10 +40,15 @@ class Unloader:
 
     async def make_room(self) -> None:
         """Wait until settled sessions have given up the memory that a new kernel needs."""
-        if sum(map(_size, self._loaded())) > self._budget_bytes:
+        self._spare_bytes -= _LEAST_KERNEL_BYTES
+        if self._spare_bytes < 0 and self._count_spare() < 0:
             self._unload_kernels(math.inf)
             if self._unloading:
                 await asyncio.wait(self._unloading.values())
+
+    def _count_spare(self) -> int:
+        self._spare_bytes = self._budget_bytes - sum(map(_size, self._loaded()))
+        return self._spare_bytes
 
     def _loaded(self) -> list[Session]:
         trees = self._scheduler.trees.values()

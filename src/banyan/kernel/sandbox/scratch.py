@@ -45,7 +45,7 @@ def scratch_environment(env: Mapping[str, str], *, tmp: Path, cache: Path) -> di
     are copied there without their credentials.
     """
     added = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), _short_name(tmp))
-    added |= {variable: str(cache / name) for variable, name in _CACHES.items()}
+    added |= {variable: f"{cache}/{name}" for variable, name in _CACHES.items()}
     home = Path(env.get("HOME") or os.path.expanduser("~"))
     npmrc = env.get("npm_config_userconfig") or env.get("NPM_CONFIG_USERCONFIG") or home / ".npmrc"
     if _copy_settings(Path(npmrc), cache / "npmrc"):
