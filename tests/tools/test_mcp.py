@@ -87,21 +87,33 @@ async def test_a_server_that_hangs_or_dies_fails_the_call_with_its_error_output(
     write(
         lab.home / "mcp.json",
         shop=SHOP | {"env": {"SHOP_TOKEN": TOKEN}, "callTimeout": 3},
-        mute=shell("echo waiting for a licence >&2; cat > /dev/null", startTimeout=1),
+        locked=SHOP | {"callTimeout": 1.5},
+        mute=shell("echo waiting for a licence >&2; cat > /dev/null", startTimeout=3),
         crash=shell("echo no such module >&2; exit 1"),
         absent={"command": "no-such-program"},
         unset={"command": "cat", "env": {"A": "${NOT_SET}"}},
     )
     pid = "(await mcp.shop.who_am_i()).split()[0]"
+    # The three that must time out do so side by side.
+    hang = f"""
+async def slow():
+    global first
+    first = {pid}
+    await mcp.shop.slow()
+calls = [slow(), mcp.call_tool('locked', 'freeze'), mcp.list_tools('mute')]
+timed_out, frozen, mute = await asyncio.gather(*calls, return_exceptions=True)
+timed_out
+"""
     expected = {
-        "await mcp.list_tools('mute')": ["did not start within 1 s", "waiting for a licence"],
+        hang: ["TimeoutError", "did not answer within 3 s."],
+        "frozen": ["TimeoutError", "was stopped", "stuck on a lock"],
+        "mute": ["did not start within 3 s", "waiting for a licence"],
         "help(mcp.crash)": ["could not start", "no such module"],
         "await mcp.call_tool('absent', 'x')": ["no-such-program: No such file"],
         "await mcp.list_tools('unset')": ["needs the variable NOT_SET"],
-        "mcp.typo": ["You have: shop, mute"],
-        f"first = {pid}; await mcp.shop.slow()": ["TimeoutError", "did not answer within 3 s."],
+        "mcp.typo": ["You have: shop, locked, mute"],
         f"print(first == {pid}); await mcp.shop.die()": ["True", "ended", "fatal: bad token [redacted]"],
-        f"print(first != {pid}); await mcp.shop.freeze()": ["True", "was stopped", "stuck on a lock"],
+        f"first != {pid}": ["True"],
     }
     run = await lab.run([cell(*expected), reply("ok")])
     for output, parts in zip(run.outputs, expected.values(), strict=True):

@@ -56,9 +56,8 @@ def headline(event: ev.Event) -> tuple[str, str] | None:
             until = f"until {moment(event.until)}" if event.until else "for a person"
             return f"paused {until}: {event.reason}", ""
         case ev.ToolCalled():
-            return f"tool {event.name}" + (f" refused: {event.refused}" if event.refused else ""), as_text(
-                event.arguments
-            )
+            refusal = f" refused: {event.refused}" if event.refused else ""
+            return f"tool {event.name}{refusal}", as_text(event.arguments)
         case ev.ToolReturned():
             return "tool returned" if event.ok else "tool failed", event.text
         case ev.ApprovalAsked():

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import asdict
 
 from banyan.core import events as ev
-from banyan.core.messages import Image, Reasoning, Tool
+from banyan.core.messages import Image, Tool
 from banyan.core.version import VERSION
 from banyan.exports import atif_schema as atif
-from banyan.exports.members import Member, count_integrity_events, root_of
+from banyan.exports.members import Member, count_integrity_events, reasoning_of, root_of
 
 _NOTES = (
     "final_metrics covers every model call of the session and its descendants, including llm calls, "
@@ -87,9 +87,8 @@ class _Steps:
                 self.cells[event.id] = self._results[event.call_id]
             case ev.CellEnded() if result := self._results.get(event.call_id):
                 result.content = event.output
-                result.extra = {"status": event.status, "duration_s": event.duration_s} | _images(
-                    event.images
-                )
+                ending = {"status": event.status, "duration_s": event.duration_s}
+                result.extra = ending | _images(event.images)
             case ev.Compacted():
                 change = {"type": "compaction", "boundary": "replace"}
                 extra = {"context_management": change, "kept_from_event": event.keep_from}
@@ -113,7 +112,7 @@ class _Steps:
             "agent",
             message.text,
             model_name=self._member.models.get(event.id),
-            reasoning_content="".join(p.text for p in message.parts if isinstance(p, Reasoning)) or None,
+            reasoning_content=reasoning_of(message) or None,
             tool_calls=calls or None,
             observation=atif.Observation(results=list(self._results.values())) if calls else None,
             metrics=_metrics(bill) if bill else None,

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from banyan.api.describe import headline
 from banyan.core import events as ev
-from banyan.core.messages import Image, Reasoning
+from banyan.core.messages import Image
 from banyan.core.text import as_text, shorten
-from banyan.exports.members import Member
+from banyan.exports.members import Member, reasoning_of
 
 _MOST_CHARS = 100_000
 _MOST_PROMPT_CHARS = 4_000
@@ -64,10 +64,7 @@ class Transcriber:
                     entry = add("note" if is_folded else "message", head, text, folded=is_folded)
                     self._attach(entry, event.images)
                 case ev.Replied():
-                    reasoning = "".join(
-                        part.text for part in event.message.parts if isinstance(part, Reasoning)
-                    )
-                    if reasoning:
+                    if reasoning := reasoning_of(event.message):
                         add("note", "reasoning", reasoning, folded=True)
                     if text:
                         add("reply", head, text)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from banyan.core import events as ev
 from banyan.core.errors import UsageError
+from banyan.core.messages import AssistantMessage, Reasoning
 from banyan.core.usage import Usage
 
 
@@ -94,6 +95,10 @@ def branch(events: Sequence[ev.Event]) -> list[ev.Event]:
             kept.append(event)
             upto = event.to if isinstance(event, ev.Rewound) else upto
     return kept[::-1]
+
+
+def reasoning_of(message: AssistantMessage) -> str:
+    return "".join(part.text for part in message.parts if isinstance(part, Reasoning))
 
 
 def count_integrity_events(events: Sequence[ev.Event]) -> int:

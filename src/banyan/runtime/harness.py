@@ -28,19 +28,11 @@ def show(session: Session, profile: Profile) -> None:
     query = " ".join(
         message.text for message in inbox if message.source in ("person", "parent", "gate", "heartbeat")
     )
-    state = revision, compacted.id if compacted else 0
+    compacted_at = compacted.id if compacted else 0
+    state = revision, compacted_at
     if state == session.recalled and not query:
         return
-    known: dict[str, int] = {}
-    in_context: dict[str, int] = {}
-    for event in reversed(list(host.log.branch(session.id, ev.Recalled))):
-        known = {
-            lesson: version
-            for lesson, version in (known | event.shown).items()
-            if lesson not in event.withdrawn
-        }
-        in_context |= event.shown if event.id > state[1] else {}
-    in_context = {lesson: version for lesson, version in in_context.items() if lesson in known}
+    known, in_context = _shown(session, compacted_at)
     asked = " ".join(item.text for item in session.transcript.standing[-2:] if item.source != "briefing")
     found = recall(
         host.lessons,
@@ -51,13 +43,23 @@ def show(session: Session, profile: Profile) -> None:
         in_context=in_context,
     )
     if found and (found.shown or found.withdrawn or query):
-        recalled = session.record(
-            ev.Recalled(
-                found.shown, found.withdrawn, cause=session.transcript.last_event or session.started.id
-            )
-        )
+        cause = session.transcript.last_event or session.started.id
+        recalled = session.record(ev.Recalled(found.shown, found.withdrawn, cause=cause))
         session.record(ev.MessageQueued(found.text, "lessons", "note", cause=recalled.id))
     host.log.after_commit(lambda: setattr(session, "recalled", state))
+
+
+def _shown(session: Session, compacted_at: int) -> tuple[dict[str, int], dict[str, int]]:
+    """The version of each lesson that the session has been shown; and of those shown since its compaction."""
+    known: dict[str, int] = {}
+    in_context: dict[str, int] = {}
+    for event in reversed(list(session.host.log.branch(session.id, ev.Recalled))):
+        known |= event.shown
+        if event.id > compacted_at:
+            in_context |= event.shown
+        for lesson in event.withdrawn:
+            known.pop(lesson, None)
+    return known, {lesson: version for lesson, version in in_context.items() if lesson in known}
 
 
 def spec_named(session: Session, name: str) -> Lesson:
@@ -108,9 +110,8 @@ async def record_request(
 
 
 async def refinements_request(session: Session) -> Any:
-    return [_refinement(each) for each in session.host.log.branch(session.id, ev.Refined) if each.refinement][
-        ::-1
-    ]
+    newest_first = list(session.host.log.branch(session.id, ev.Refined))
+    return [_refinement(each) for each in reversed(newest_first) if each.refinement]
 
 
 async def source_request(session: Session, module: str) -> Any:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from banyan.agent.profile import Profile
-from banyan.agent.transcript import Transcript
+from banyan.agent.transcript import Entry, Transcript
 from banyan.core import events as ev
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.lessons import Lesson
@@ -59,14 +59,7 @@ async def refine(session: Session, wish: Wish) -> list[Lesson]:
     if session.tree.root.settings.learn == "off":
         raise UsageError("Learning is off for this run.")
     model = await calls.model_for(session)
-    # Just after a compaction, the work to learn from is what it replaced.
-    is_fresh = transcript.compacted and transcript.compacted.id > _last_pass(session)
-    earlier = (
-        Transcript.load(host.log, session.id, transcript.compacted.id - 1).entries
-        if transcript.compacted and is_fresh
-        else []
-    )
-    entries = sorted({entry.event: entry for entry in (*transcript.entries, *earlier)}.values())
+    entries = _recent_work(session)
     started = await session.persist(ev.Refining(wish.trigger, cause=transcript.last_event))
     profile = Profile.of(session.settings, model)
     about = " ".join(entry.message.text[:2000] for entry in entries[-10:])
@@ -99,6 +92,14 @@ async def status_request(session: Session) -> Any:
 async def _in_background(session: Session, wish: Wish) -> None:
     with suppress(BanyanError):
         await refine(session, wish)
+
+
+def _recent_work(session: Session) -> list[Entry]:
+    """Just after a compaction, the work to learn from includes what it replaced."""
+    entries, compacted = list(session.transcript.entries), session.transcript.compacted
+    if compacted and compacted.id > _last_pass(session):
+        entries += Transcript.load(session.host.log, session.id, compacted.id - 1).entries
+    return sorted({entry.event: entry for entry in entries}.values())
 
 
 def _last_pass(session: Session) -> int:

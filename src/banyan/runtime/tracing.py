@@ -93,16 +93,7 @@ class _Tree:
     def apply(self, event: ev.Event, row: SessionRow) -> None:
         session = self.sessions.setdefault(row.id, _Session())
         if session.agent is None and row.is_open and not isinstance(event, ev.Settled):
-            parent = self.sessions.get(row.parent or "", _Session())
-            is_from_cell = isinstance(event, ev.SessionStarted) or parent.cell in parent.open.values()
-            name = row.name if self._has_content or not _is_named_after_task(row) else ""
-            about = {
-                "gen_ai.agent.id": row.id,
-                **({"gen_ai.agent.name": name} if name else {}),
-                **_model(row.model),
-            }
-            above = (parent.cell if is_from_cell else None) or parent.agent
-            session.agent = self._start("invoke_agent", name, event, row, above, about)
+            session.agent = self._start_agent(event, row)
         match event:
             case ev.MessageQueued(source="person" | "parent") if session.agent:
                 session.agent.set_attributes(self._message("input", "user", event.text))
@@ -135,10 +126,16 @@ class _Tree:
             case ev.Settled() if agent := session.agent:
                 session.agent = None
                 session.end_all(event.at, "abandoned")
-                about = {"banyan.status": event.status} | self._message(
-                    "output", "assistant", as_text(event.answer)
-                )
-                _end(agent, event.at, about, _unless("done", event.status))
+                answer = self._message("output", "assistant", as_text(event.answer))
+                _end(agent, event.at, {"banyan.status": event.status} | answer, _unless("done", event.status))
+
+    def _start_agent(self, event: ev.Event, row: SessionRow) -> Span:
+        parent = self.sessions.get(row.parent or "", _Session())
+        is_from_cell = isinstance(event, ev.SessionStarted) or parent.cell in parent.open.values()
+        above = (parent.cell if is_from_cell else None) or parent.agent
+        name = row.name if self._has_content or not _is_named_after_task(row) else ""
+        about = {"gen_ai.agent.id": row.id} | ({"gen_ai.agent.name": name} if name else {})
+        return self._start("invoke_agent", name, event, row, above, about | _model(row.model))
 
     def _start(
         self,

@@ -45,75 +45,62 @@ def in_terminal(report: Report, *, brief: bool = False) -> str:
 
 def tables(report: Report) -> list[Table]:
     arms = report.arms
-    every = [
-        Table(
-            "Scores",
-            ("arm", "score", "95% interval", "n", "tokens/task", "cost/task", "time/task"),
-            [[arm.name, *_figure(arm.score), *_per_task(arm)] for arm in arms],
-            caption="n counts tasks; repeats are averaged first. Tokens are uncached input plus output.",
-            is_brief=True,
-        ),
-        *_differences(report.differences),
-        Table(
-            "Attempts and all spending",
-            ("arm", "outcome", "attempts", *_USAGE),
-            [row for arm in arms for row in _outcomes(arm)],
-            labels=2,
-            caption="Only attempts that were scored or ended at a limit enter the score.",
-            is_brief=True,
-        ),
-        _breakdown(
-            "Best@k",
-            "k",
-            [(arm, str(k), best) for arm in arms if len(arm.best_at) > 1 for k, best in arm.best_at.items()],
-            "The expected best of k attempts, over the tasks that have k scores.",
-        ),
-        _breakdown("Metrics", "metric", [(arm, *each) for arm in arms for each in arm.metrics.items()]),
-        _breakdown(
-            "Score by tag",
-            "tag",
-            [
-                (arm, f"{tag}: {value}", score)
-                for arm in arms
-                for tag, values in arm.tags.items()
-                if len(values) <= _MOST_TAG_VALUES
-                for value, score in values.items()
-            ],
-        ),
-        _breakdown(
-            "Score at a fixed spend",
-            "spend/attempt",
-            [
-                (arm, _spend(axis, level.spend), level.value)
-                for arm in arms
-                for axis, progress in arm.progress.items()
-                for level in progress.fixed
-            ],
-            "Each attempt counts with the score that it had by then, or 0 if it had none.",
-        ),
-        _breakdown(
-            "Plateau",
-            "from",
-            [
-                (
-                    arm,
-                    _spend(axis, each.plateau.spend) + " (not reached)" * (not each.plateau.reached),
-                    each.plateau.value,
-                )
-                for arm in arms
-                for axis, each in arm.progress.items()
-            ],
-            "From this spend on, the score stays within 5% of its final value.",
-        ),
-        Table(
-            "Cost per task",
-            ("arm", "share", *_USAGE),
-            [row for arm in arms for row in _shares(arm)],
-            labels=2,
-            caption="The mean for one scored attempt. Input is uncached.",
-        ),
-    ]
+    scores = Table(
+        "Scores",
+        ("arm", "score", "95% interval", "n", "tokens/task", "cost/task", "time/task"),
+        [[arm.name, *_figure(arm.score), *_per_task(arm)] for arm in arms],
+        caption="n counts tasks; repeats are averaged first. Tokens are uncached input plus output.",
+        is_brief=True,
+    )
+    outcomes = Table(
+        "Attempts and all spending",
+        ("arm", "outcome", "attempts", *_USAGE),
+        [row for arm in arms for row in _outcomes(arm)],
+        labels=2,
+        caption="Only attempts that were scored or ended at a limit enter the score.",
+        is_brief=True,
+    )
+    costs = Table(
+        "Cost per task",
+        ("arm", "share", *_USAGE),
+        [row for arm in arms for row in _shares(arm)],
+        labels=2,
+        caption="The mean for one scored attempt. Input is uncached.",
+    )
+    every = [scores, *_differences(report.differences), outcomes, *_details(arms), *_by_spend(arms), costs]
     return [each for each in every if each.rows]
+
+
+def _details(arms: Sequence[ArmReport]) -> Iterator[Table]:
+    repeated = (arm for arm in arms if len(arm.best_at) > 1)
+    yield _breakdown(
+        "Best@k",
+        "k",
+        [(arm, str(k), best) for arm in repeated for k, best in arm.best_at.items()],
+        "The expected best of k attempts, over the tasks that have k scores.",
+    )
+    yield _breakdown("Metrics", "metric", [(arm, *each) for arm in arms for each in arm.metrics.items()])
+    by_tag = [
+        (arm, f"{tag}: {value}", score)
+        for arm in arms
+        for tag, values in arm.tags.items()
+        if len(values) <= _MOST_TAG_VALUES
+        for value, score in values.items()
+    ]
+    yield _breakdown("Score by tag", "tag", by_tag)
+
+
+def _by_spend(arms: Sequence[ArmReport]) -> Iterator[Table]:
+    fixed, plateaus = [], []
+    for arm in arms:
+        for axis, progress in arm.progress.items():
+            fixed += [(arm, _spend(axis, level.spend), level.value) for level in progress.fixed]
+            start = _spend(axis, progress.plateau.spend) + " (not reached)" * (not progress.plateau.reached)
+            plateaus.append((arm, start, progress.plateau.value))
+    caption = "Each attempt counts with the score that it had by then, or 0 if it had none."
+    yield _breakdown("Score at a fixed spend", "spend/attempt", fixed, caption)
+    caption = "From this spend on, the score stays within 5% of its final value."
+    yield _breakdown("Plateau", "from", plateaus, caption)
 
 
 def _figure(figure: Figure | None, sign: str = "", places: int | None = None) -> list[str]:
@@ -199,20 +186,12 @@ def _outcomes(arm: ArmReport) -> Iterator[list[str]]:
         spent = [_NONE] * 4 if name == "not_run" else ["unknown"] * 4 if is_unknown else _usage(tally.spent)
         yield [arm.name, name.replace("_", " "), f"{tally.attempts:,}", *spent]
     if sum(tally.spent != Usage() for tally in tallies.values()) > 1:
-        yield [
-            arm.name,
-            "total",
-            f"{sum(tally.attempts for tally in tallies.values()):,}",
-            *_usage(arm.spent),
-        ]
+        attempts = sum(tally.attempts for tally in tallies.values())
+        yield [arm.name, "total", f"{attempts:,}", *_usage(arm.spent)]
 
 
 def _shares(arm: ArmReport) -> Iterator[list[str]]:
-    shares: dict[str, MeanUsage | None] = {
-        name: usage for name, usage in arm.per_task.items() if name != "judge"
-    }
-    for name, usage in (
-        shares | {"total": arm.per_task_total, "judge (apart)": arm.per_task.get("judge")}
-    ).items():
+    own = [(name, usage) for name, usage in arm.per_task.items() if name != "judge"]
+    for name, usage in (*own, ("total", arm.per_task_total), ("judge (apart)", arm.per_task.get("judge"))):
         if usage and usage != MeanUsage(0, 0, 0, 0):
             yield [arm.name, name, *_usage(usage)]
