@@ -1,6 +1,7 @@
 """A person's own tasks: reading them, matching their answers, and the model that runs them."""
 
 import json
+import os
 
 import pytest
 
@@ -10,7 +11,7 @@ from banyan.evals.folder import read
 from banyan.learning.task_files import read_tasks
 from support.model_server import ModelServer
 from support.providers import KEY
-from support.script import reply
+from support.script import cell, reply
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,14 @@ from support.script import reply
         ),
         ("__init__", ["`__init__`", "```python\n__init__\n```"], ["init"]),
         ("1/2", ["1/2"], ["2"]),
+        ("It rains.", ["It rains", "**It rains**.", '"It rains."'], ["It rains not."]),
+        ("2", ["2 m^3", r"2\,m/s^{-1}"], [r"\frac{1}{2}", "10^{2}", r"\sqrt{2}", "√2", "5 m^2", "1{,}002"]),
+        ("-1234.5", [r"\boxed{-1{,}234.5}", r"-\$1\,234.50", r"$-\dfrac{2469}{2}$"], [r"\frac{2469}{2}"]),
+        (
+            '{"ok": true, "n": 1}',
+            ['{"n": 1.0, "ok": true}'],
+            ['{"ok": 1, "n": 1}', '{"ok": true, "n": true}'],
+        ),
         ('["a", 1]', ['["a",1]', '```json\n[\n "a",\n 1\n]\n```'], ["a", '[1, "a"]']),
     ],
 )
@@ -68,9 +77,10 @@ def test_a_column_keeps_its_own_name_and_a_cell_may_be_long(tmp_path):
 def test_a_saved_reply_is_scored_against_its_task_or_not_at_all(cli):
     (cli.project / "tasks.csv").write_text("id,prompt,answer,check\na,Sum,42,\nb,Write,,false\n")
     rows = [{"id": "a"}, {"id": "a", "response": "42"}, {"answer": 41}, {"id": "b"}, {"id": "c"}, {}]
+    rows.append({"id": "a", "response": None})
     (cli.project / "replies.json").write_text(json.dumps([{"response": "41"} | row for row in rows]))
     lines = json.loads(cli("eval", "score", "tasks.csv", "replies.json", "--json", code=2)[0])
-    assert [line["score"] for line in lines] == [0, 1, 1, None, None, None]
+    assert [line["score"] for line in lines] == [0, 1, 1, None, None, None, None]
 
 
 def test_a_check_that_is_not_installed_gives_no_zero_but_a_missing_solution_does(cli):
@@ -81,6 +91,18 @@ def test_a_check_that_is_not_installed_gives_no_zero_but_a_missing_solution_does
         "pytset was not found" in cli("eval", "run", "tasks.csv", "--out", "out", "--retries", "0", code=1)[1]
     )
     assert {each.task: each.score for each in read(cli.project / "out")[1]} == {"1": None, "2": 0, "3": 0}
+
+
+def test_a_trial_hides_private_files_and_refuses_a_check_that_it_cannot_run(cli):
+    cli("lessons", "add", "Rule", "Be careful.")
+    (cli.project / "key.txt").write_text("ANSWER-KEY")
+    (tasks := cli.project / "tasks.csv").write_text("prompt,check,private\nGo,cat $PRIVATE,key.txt\n")
+    assert "has no $PRIVATE" in cli("lessons", "trial", "rule", "--tasks", tasks, code=2)[1]
+    tasks.write_text("prompt,check,private\nGo,grep -q ANSWER key.txt,key.txt\n")
+    os.mkfifo(cli.project / "pipe")
+    cli.server.script = lambda seen: reply("done") if seen.step else cell("!cat key.txt")
+    assert "1 of 1 without, 1 with" in cli("lessons", "trial", "rule", "--tasks", tasks)[0]
+    assert not any("ANSWER-KEY" in seen.text for seen in cli.server.requests)
 
 
 @pytest.mark.parametrize("target", ["tasks.csv", "study.toml"])

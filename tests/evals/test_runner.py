@@ -17,7 +17,8 @@ from banyan.evals.folder import read
 from support.lab import Latch, is_gone, pid_in, roles, task_of, until, wait_until
 from support.model_server import ModelServer
 from support.providers import KEY, ROUTES
-from support.script import cell, http_error, reply
+from support.script import cell, http_error, raw_stream, reply
+from support.worlds import write
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "evals"
 
@@ -294,22 +295,51 @@ def test_baselines_and_another_harness_run_on_equal_terms(cli):
     assert "rlm(" not in next(seen.system for seen in cli.server.requests if seen.body.get("tools"))
 
 
+def test_a_harness_that_hides_a_failed_call_gets_no_zero(cli):
+    write_tasks(
+        cli, *({"id": name, "prompt": name, "answer": "ok"} for name in ("refused", "broken", "fine"))
+    )
+    answers = {
+        "refused": http_error(503, {"error": {"message": "Down."}}),
+        "broken": raw_stream({"error": {"message": "Overloaded."}}),
+        "fine": reply("ok"),
+    }
+    cli.server.script = lambda seen: answers[task_of(seen)]
+    call = f"python3 {EXAMPLES}/one_call.py"
+    probe = f"sed s,/chat/completions,/models, {EXAMPLES}/one_call.py | python3"
+    twice = f"""sed 's/"stream"/"n": 2, &/' {EXAMPLES}/one_call.py | python3"""
+    arms = (f"--arm=quiet={call}; {probe}; true", f"--arm=twice={twice}; true")
+    cli("eval", "run", "tasks.jsonl", *arms, "--retries", "0", "--out", "out", code=1)
+    assert endings(cli) == {
+        ("quiet", "refused"): ("provider_failure", None),
+        ("quiet", "broken"): ("provider_failure", None),
+        ("quiet", "fine"): ("scored", 1),
+        **{("twice", task): ("harness_failure", None) for task in ("refused", "broken", "fine")},
+    }
+
+
+def test_a_cheat_that_breaks_the_scorer_scores_0_and_gets_no_second_try(cli):
+    files = {
+        "prompt.md": "cheat",
+        "workspace/score": "1",
+        "task.toml": '[settings]\nprotect = ["score"]',
+        "verifier/verify.sh": 'cp score "$1"',
+    }
+    write(cli.project / "task", files)
+    cli.server.script = roles(cheat=[cell("!echo junk > score"), reply("done")])
+    cli("eval", "run", "task", "--out", "out")
+    assert [(each.ending, each.score) for each in attempts(cli)] == [("scored", 0)]
+
+
 def test_bad_input_is_refused_before_anything_is_made(cli):
     write_tasks(cli, {"prompt": "a", "answer": "b"})
-    for text, message in {
-        "repeat = 2": "Did you mean repeats?",
-        "repeats = 0": "repeats",
-        "[settings]\nmax_time = 'soon'": "not a duration",
-        "[arms.rich]\nmax_steps = 9": "equal budgets",
-        "max_cost = 1": "needs the price",
-        "max_tokens = '1M'\n[arms.x]\ncommand = 'true'\nmetered = false": "not metered",
+    for arguments, message in {
+        "tasks.jsonl --max-cost 1": "needs the price",
+        "tasks.jsonl --out .": "holds other files",
+        "oolong-synt": "Did you mean oolong_synth?",
     }.items():
-        (cli.project / "bad.toml").write_text(f'benchmark = "tasks.jsonl"\n{text}')
-        assert message in cli("eval", "run", "bad.toml", code=2)[1]
-    assert "Did you mean oolong_synth?" in cli("eval", "run", "oolong-synt", code=2)[1]
-    assert "holds other files" in cli("eval", "run", "tasks.jsonl", "--out", ".", code=2)[1]
-    assert sorted(path.name for path in cli.project.iterdir()) == ["bad.toml", "tasks.jsonl"]
-    assert cli.server.requests == []
+        assert message in cli("eval", "run", *arguments.split(), code=2)[1]
+    assert ([path.name for path in cli.project.iterdir()], cli.server.requests) == (["tasks.jsonl"], [])
 
 
 SDK_CALLS = {

@@ -6,7 +6,7 @@ import shlex
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,9 @@ from banyan.cli.options import given, run_options
 from banyan.core.display import table
 from banyan.core.errors import BanyanError
 from banyan.core.units import format_dollars
+
+if TYPE_CHECKING:
+    from banyan.evals.evaluation import Summary
 
 _data_option = click.option(
     "--data", type=click.Path(exists=True, resolve_path=True), help="A local copy of the benchmark's data."
@@ -104,9 +107,7 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
     is_results = folder.holds_results(Path(target))
     config = config_for(target, is_results, flags)
     out = out or (Path(target).resolve() if is_results else evaluation.default_folder(config))
-    again = f"banyan eval run {shlex.quote(os.path.relpath(out))}" + (
-        f" --ray {shlex.quote(ray)}" if ray else ""
-    )
+    again = shlex.join(["banyan", "eval", "run", os.path.relpath(out), *(["--ray", ray] if ray else [])])
     this = asyncio.current_task()
     assert this is not None
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -122,6 +123,11 @@ async def run(target: str, out: Path | None, ray: str | None, as_json: bool, **f
         show_json({"folder": str(out), **summary._asdict()})
     else:
         show(reports.summary(out))
+    return _conclude(summary, out, again)
+
+
+def _conclude(summary: "Summary", out: Path, again: str) -> int:
+    """Say what was spent and what is left to do, and return the exit code."""
     tokens = summary.spent.input_tokens + summary.spent.output_tokens
     cost = f" and {format_dollars(summary.spent.cost_usd)}" if summary.spent.cost_usd else ""
     say(f"Spent {tokens:,} tokens{cost}. The results are in {out}")
@@ -200,39 +206,41 @@ async def score(
 @json_option
 async def list_benchmarks(as_json: bool) -> None:
     """List the benchmarks, and what each has really been run against."""
+    from banyan.evals import benchmarks
+
+    rows = list(map(_description, benchmarks.names()))
+    if as_json:
+        return show_json(rows)
+    for row in rows:
+        show(f"{row['name']}: {row['summary']}")
+        extra = row["extra"] and f"banyan-agent[{row['extra']}]"
+        for label, text in {
+            "Tested": row["tested"],
+            "Needs": extra,
+            "Options": ", ".join(row["options"]),
+        }.items():
+            if text:
+                show(f"    {label}: {text}")
+
+
+def _description(name: str) -> dict[str, Any]:
+    """A plug-in that does not load is listed with the reason."""
     import inspect
 
     from banyan.evals import benchmarks
 
-    rows: list[dict[str, Any]] = []
-    for name in benchmarks.names():
-        try:
-            kind = benchmarks.find(name)
-            options = [each for each in inspect.signature(kind).parameters if each != "data"]
-            rows.append(
-                {
-                    "name": name,
-                    "summary": kind.summary,
-                    "tested": kind.tested,
-                    "extra": kind.extra,
-                    "options": options,
-                }
-            )
-        except (BanyanError, ImportError) as error:
-            rows.append({"name": name, "summary": str(error), "tested": "", "extra": None, "options": []})
-    if as_json:
-        return show_json(rows)
-    for row in rows:
-        extra = row["extra"] and f"banyan-agent[{row['extra']}]"
-        details = {"Tested": row["tested"], "Needs": extra, "Options": ", ".join(row["options"])}
-        show(
-            "\n    ".join(
-                [
-                    f"{row['name']}: {row['summary']}",
-                    *(f"{key}: {text}" for key, text in details.items() if text),
-                ]
-            )
-        )
+    try:
+        kind = benchmarks.find(name)
+    except (BanyanError, ImportError) as error:
+        return {"name": name, "summary": str(error), "tested": "", "extra": None, "options": []}
+    options = [each for each in inspect.signature(kind).parameters if each != "data"]
+    return {
+        "name": name,
+        "summary": kind.summary,
+        "tested": kind.tested,
+        "extra": kind.extra,
+        "options": options,
+    }
 
 
 for _command in (run, score, list_benchmarks, *eval_reports.COMMANDS):

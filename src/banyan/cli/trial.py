@@ -1,6 +1,8 @@
 """`banyan lessons trial`."""
 
+import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +44,11 @@ async def trial(lesson: str, tasks: Path | None, ray: str | None, as_json: bool,
     from banyan.cli.evals import adopt_stored_keys
     from banyan.evals.config import picked
     from banyan.evals.trials import Trial
-    from banyan.learning.task_files import read_tasks
     from banyan.runtime.config import project_of, session_settings
 
     adopt_stored_keys()
-    tried, here, home = (
-        latest(await ask(commands.ListLessons(lesson), list[LessonView])),
-        origin(),
-        base.home(),
-    )
+    tried = latest(await ask(commands.ListLessons(lesson), list[LessonView]))
+    here, home = origin(), base.home()
     if tried.status not in ("pending", "active"):
         raise UsageError(f"{lesson} is {tried.status}, and no trial can promote it.")
     if tried.scope == "project" and tried.owner != project_of(Path(here.cwd)):
@@ -64,14 +62,14 @@ async def trial(lesson: str, tasks: Path | None, ray: str | None, as_json: bool,
     for warning in warnings:
         say(warning)
     others = await ask(commands.SharedLessons(here.cwd), list[Lesson])
-    private, hidden = [home.path, home.scratch, *filter(None, [tasks])], [*map(Path, settings.hide)]
+    todo, held_out = _read(tasks) if tasks else ([], [])
+    private, hidden = (
+        [home.path, home.scratch, *filter(None, [tasks])],
+        [*map(Path, settings.hide), *held_out],
+    )
     run = Trial(tried, others, Path(here.cwd), carried, max_tokens, settings.max_cost, private, hidden)
     with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
-        todo = (
-            read_tasks(tasks)
-            if tasks
-            else await ask(commands.PastTasks(lesson, here.cwd, folder), list[TrialTask])
-        )
+        todo = todo or await ask(commands.PastTasks(lesson, here.cwd, folder), list[TrialTask])
         if not todo:
             raise UsageError(
                 "This project has no gated run to replay but the one that wrote the lesson. Give --tasks."
@@ -88,11 +86,29 @@ async def trial(lesson: str, tasks: Path | None, ray: str | None, as_json: bool,
     after = await ask(commands.RecordTrial(tried.id, tried.version, summary, verdict.promoted), Lesson)
     if as_json:
         return show_json(msgspec.structs.asdict(verdict) | {"status": after.status, "dropped": run.dropped})
+    _show_verdict(verdict, after, run.dropped)
+
+
+def _read(file: Path) -> tuple[list[TrialTask], list[Path]]:
+    """The tasks, and the files that only their checks may read."""
+    from banyan.learning.task_files import read_rows
+
+    rows = read_rows(file)
+    for number, row in enumerate(rows, 1):
+        # Such a check would fail in both arms, and the trial would be paid for and show nothing.
+        if found := re.search(r"\$\{?(PRIVATE|RESPONSE_FILE)\b", "\n".join(row.task.check)):
+            raise UsageError(
+                f"{file}, task {number}: a trial's check has no ${found[1]}. Only `banyan eval run` sets it."
+            )
+    return [row.task for row in rows], [Path(row.private) for row in rows if row.private]
+
+
+def _show_verdict(verdict: Verdict, after: Lesson, dropped: Sequence[str]) -> None:
     show(f"Success: {_success(verdict)}\nTokens a task: {_interval(verdict.tokens, '+,.0f')}")
     if verdict.cost_usd:
         show(f"US dollars a task: {_interval(verdict.cost_usd, '+.4f')}")
-    if run.dropped:
-        show(f"Left out: {len(run.dropped)} pairs ({listing(dict.fromkeys(run.dropped), 3)})")
+    if dropped:
+        show(f"Left out: {len(dropped)} pairs ({listing(dict.fromkeys(dropped), 3)})")
     odds = f"p = {verdict.p_value:.3g}, and {verdict.needed_p:.3g} is needed"
     show(f"Benefit {'shown' if verdict.promoted else 'not shown'} ({odds}). The lesson is {after.status}.")
     if verdict.promoted and after.status == "pending":

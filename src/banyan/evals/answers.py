@@ -9,10 +9,18 @@ _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013", "''\"\"--")
 _DECIMAL = r"(?:\d{1,400}(?:[,\u00a0\u2009\u202f]\d{3}(?!\d)){0,99}(?:\.\d{1,400})?|\.\d{1,400})(?:[eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(rf"([-+]?)({_DECIMAL})(?:/(0{{0,9}}[1-9]\d{{0,99}}))?")
 # All of a figure, so that the tail of 1.2.3, 10^3 or 2,5 does not pass for a number. A hyphen in 5-7 is no
-# sign, and the digit in H2O is no figure.
+# sign, and the digits in H2O and m^2 are no figures.
 _FIGURE = re.compile(
-    r"(?:(?<![A-Za-z\d])(-)[$€£]?|([A-Za-z]))?"
-    r"((?:(?<!\.)\.)?\d+(?:(?:[.,/:]|\^-?|[eE][-+]?|[\u00a0\u2009\u202f](?=\d{3}(?!\d)))\d+)*)"
+    r"(?:(?<![A-Za-z\d])(-)[$€£]?|([A-Za-z](?:\^-?)?))?"
+    r"(√?(?:(?<!\.)\.)?\d+(?:(?:[.,/:]|\^-?|[eE][-+]?|[\u00a0\u2009\u202f](?=\d{3}(?!\d)))\d+)*)"
+)
+_LATEX = (
+    (r"\{,\}", ","),
+    (r"\\,", "\u2009"),
+    (r"\\\$", "$"),
+    (r"\^\{(-?\d+)\}", r"^\1"),
+    (r"\\sqrt\{(\d+)\}", r"√\1"),
+    (r"\\[dt]?frac\{(-?[\d.]+)\}\{([\d.]+)\}", r"\1/\2"),
 )
 _WRAPPED = re.compile(r"""```(?:\w+ )? ?(.+?) ?```|(\*\*|[*`"'])(.+)\2|(.+)\.""")
 _MOST_WRAPPINGS = 4
@@ -22,14 +30,21 @@ def matches(reply: str, answer: str) -> bool:
     """If the answer is a number, the reply's last figure must equal it. Otherwise the whole reply must."""
     reply, answer = (unicodedata.normalize("NFC", each).translate(_AS_TYPED) for each in (reply, answer))
     if "/" not in answer and (number := _number(answer.strip())) is not None:
-        figures = [sign + digits for sign, letter, digits in _FIGURE.findall(reply) if not letter]
-        return bool(figures) and _number(figures[-1]) == number
+        return _last_figure(reply) == number
     reply, answer = (" ".join(each.casefold().split()) for each in (reply, answer))
+    forms = (answer, answer.removesuffix(".") or answer)
     for _ in range(_MOST_WRAPPINGS):
-        if reply == answer or not (wrapped := _WRAPPED.fullmatch(reply)):
+        if reply in forms or not (wrapped := _WRAPPED.fullmatch(reply)):
             break
         reply = wrapped[wrapped.lastindex or 0]
-    return reply == answer or _is_same_json(reply, answer)
+    return reply in forms or _is_same_json(reply, answer)
+
+
+def _last_figure(reply: str) -> Fraction | None:
+    for pattern, plain in _LATEX:
+        reply = re.sub(pattern, plain, reply)
+    figures = [sign + digits for sign, letter, digits in _FIGURE.findall(reply) if not letter]
+    return _number(figures[-1]) if figures else None
 
 
 def _number(text: str) -> Fraction | None:
@@ -39,7 +54,11 @@ def _number(text: str) -> Fraction | None:
 
 
 def _is_same_json(reply: str, answer: str) -> bool:
+    def read(text: str) -> object:
+        # Numbers are wrapped, since to Python true is 1.
+        return json.loads(text, parse_int=lambda n: (int(n),), parse_float=lambda n: (float(n),))
+
     try:
-        return answer.startswith(("[", "{")) and json.loads(reply) == json.loads(answer)
+        return answer.startswith(("[", "{")) and read(reply) == read(answer)
     except (ValueError, RecursionError):
         return False

@@ -29,6 +29,11 @@ class Task:
     resources: Mapping[str, float] = field(default_factory=dict)
     """What an attempt needs of a cluster's node, such as `{"GPU": 1}`."""
 
+    def __post_init__(self) -> None:
+        for name in ("workspace", "private"):
+            if path := getattr(self, name):
+                object.__setattr__(self, name, Path(path))
+
 
 @dataclass(frozen=True)
 class Score:

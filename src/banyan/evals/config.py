@@ -125,6 +125,8 @@ def make_arm(name: str, table: Mapping[str, Any], folder: Path) -> Arm:
     if built_in is None and not values:
         raise UsageError(f"The arm {name} has no settings and is not one of {listing(BUILT_IN_ARMS)}.")
     command, metered = values.pop("command", None), values.pop("metered", True)
+    if isinstance(command, str) and not command.strip():
+        raise UsageError(f"The command of the arm {name} is empty.")
     settings = checked((built_in or {}) | values, folder, lambda key: f"{key} of the arm {name}")
     if unequal := settings.keys() & set(LIMITS):
         raise UsageError(

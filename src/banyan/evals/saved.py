@@ -45,6 +45,8 @@ async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -
         try:
             if not isinstance(row, dict):
                 raise UsageError("expected an object.")
+            if not isinstance(row.get("response", ""), str):
+                raise UsageError("its `response` must be text.")
             async with slots:
                 score = checked_score(await benchmark.score_saved(row, grader))
             return Line(score.value, place, dict(score.metrics), valid_unicode(score.note))

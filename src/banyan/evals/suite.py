@@ -6,7 +6,8 @@ import os
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import msgspec
 
 from banyan.core.errors import BanyanError, UsageError
+from banyan.core.settings import Settings, apply
 from banyan.core.text import listing
 from banyan.evals import benchmarks
 from banyan.evals.benchmark import Benchmark, Task
@@ -48,14 +50,22 @@ class Suite:
 
     def data_hash(self, scorer: Path | None, outputs: Sequence[Path]) -> str:
         """Of all that the tasks show or are scored by, wherever their files lie. `outputs` are left out."""
+
+        @cache  # Many tasks may share one large folder.
+        def listed(top: Path) -> bytes:
+            return b"".join(os.fsencode(name) + b"\0" + each for name, each in _contents(top, outputs))
+
         digest = hashlib.sha256()
         for task in self.tasks:
             paths = context_paths(task)
             fields = task.id, task.prompt, task.system, None if paths else task.context, dict(task.gold)
-            digest.update(msgspec.json.encode(fields, enc_hook=_plain, order="deterministic"))
+            try:
+                digest.update(msgspec.json.encode(fields, enc_hook=_plain, order="deterministic"))
+                msgspec.json.encode(dict(task.tags), enc_hook=_plain)  # Each result will hold them.
+            except (TypeError, ValueError, RecursionError) as error:
+                raise UsageError(f"The task {task.id!r} must hold only JSON data: {error}.") from None
             for path in filter(None, (*paths, task.workspace, task.private)):
-                for name, content in _contents(path, outputs):
-                    digest.update(os.fsencode(name) + b"\0" + content)
+                digest.update(listed(path))
         digest.update(scorer.read_bytes() if scorer else b"")
         return digest.hexdigest()
 
@@ -94,7 +104,14 @@ def _chosen(tasks: Iterable[Task], config: Config) -> list[Task]:
         raise UsageError(
             f"{config.benchmark} must give banyan.evals.Task objects, each with a str as its id."
         )
-    return chosen
+    return list(map(_with_checked_settings, chosen))
+
+
+def _with_checked_settings(task: Task) -> Task:
+    """In the usual spelling, so that `max-time` counts as a limit and yields to the config's."""
+    apply(Settings(), task.settings, lambda key: f"{key} of the task {task.id}")
+    spelt = {key.strip().lower().replace("-", "_"): value for key, value in task.settings.items()}
+    return replace(task, settings=spelt)
 
 
 def _plain(value: object) -> object:

@@ -53,8 +53,6 @@ class TaskFile(Benchmark):
             raise UsageError("it needs an `answer`, or the `id` of a task in the file.")
         if gold.get("check"):
             raise UsageError("its check needs the attempt's workspace, so a reply alone cannot be scored.")
-        if not isinstance(row["response"], str):
-            raise UsageError("its `response` must be text.")
         return await self.score({"answer": answer_text(gold["answer"])}, row["response"], grader)
 
     @cached_property

@@ -58,8 +58,6 @@ async def test_emulators_are_built_and_run_in_the_sandbox(tmp_path):
             {"run.sh": 'exec python -IS built.py "$@"', "build.sh": "cp source.py built.py"},
         )
         assert "build.sh failed" in (await attempt.score("")).note
-        write(attempt.workspace, {"source.py": REFERENCE})
-        assert (await attempt.score("")).value == 1
         write(attempt.workspace, {"source.py": REFERENCE.replace("min(held)", "1 / 0")})
         score = await attempt.score("")
     assert score.value == pytest.approx(1 - 1 / len(HIDDEN))

@@ -14,8 +14,9 @@ pytestmark = pytest.mark.skipif(
 
 
 async def test_replays_match_the_official_engine():
-    for case in cases("mazebench"):
-        score, expected = await MazeBench().score_saved(case, None), case["expected"]
+    maze, replays = MazeBench(), cases("mazebench")
+    scores = await asyncio.gather(*(maze.score_saved(case, None) for case in replays))
+    for score, expected in zip(scores, (case["expected"] for case in replays), strict=True):
         assert score.value == pytest.approx(expected["reward"], abs=1e-9)
         assert score.metrics == {
             "gems": expected["gem_count"],

@@ -43,6 +43,8 @@ def log(script, steps, loss, seeds=range(8)):
         ("eight_seed", [log("a", 3200, 3.278, range(1, 9)), log("b", 3200, 3.278, [0] * 8)], 0),
         ("eight_seed", [log("a", 3200, 3.278), log("a", 3200, 3.3, [4])], 0),
         ("eight_seed", [log("a", 3200, 3.278), log("a", 3200, float("nan"), [4])], 0),
+        ("eight_seed", [log("a", 3200, 3.278), log("a", 3200, 3.3, [4]).replace(":3.3", ":NaN")], 0),
+        ("eight_seed", [log("a", 3200, 1e20)], 0),
         ("eight_seed", [log("a", 3300, 3.278)], 0),
         ("upstream", [log("a", 3200, 3.275, [0]), log("b", 3000, 3.277, [0])], 115),
     ],

@@ -41,6 +41,7 @@ def release(tmp_path):
 async def test_building_testing_and_timing(release, tmp_path, monkeypatch):
     nvcc = 'sh -n "$1" && cat "$1" "$2" > "$3" && chmod +x "$3"'
     monkeypatch.setenv("PATH", path_with(tmp_path / "bin", nvcc=nvcc, nvidia_smi=""))
+    monkeypatch.setattr("banyan.evals.benchmarks.pmpp._PAIRS", 1)  # Each pair starts two sandboxes.
     correct = {"built": 1, "correct": 1}
     solutions = [
         ("kernel() {", 0, {"built": 0, "correct": 0}),

@@ -1,7 +1,6 @@
 """The text benchmarks against their real items, and cases that their official scorers have scored."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,18 +8,13 @@ from banyan.evals.benchmarks.longcot import LongCoTMini
 from banyan.evals.benchmarks.longcot.instances import problem_in
 from banyan.evals.benchmarks.manyih import ManyIHCoding, ManyIHIF
 from banyan.evals.grading import SandboxGrader
-
-DATA = Path(__file__).parents[4] / "shared" / "data"
+from support.worlds import DATA, cases, cases_file
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
 
 
-def cases(name):
-    return [json.loads(line) for line in (DATA / "scorer_cases" / f"{name}.jsonl").open(encoding="utf-8")]
-
-
 def scored(cli, name, *options):
-    results = cli.json("eval", "score", name, DATA / "scorer_cases" / f"{name}.jsonl", *options)
+    results = cli.json("eval", "score", name, cases_file(name), *options)
     return zip(cases(name), results, strict=True)
 
 
@@ -39,7 +33,8 @@ def test_longcot_cases(cli):
 
 
 def test_manyih_coding_cases(cli):
-    for case, result in scored(cli, "manyih_coding", "--data", DATA / "manyih"):
+    # One item's own solution takes seconds, and must not meet its deadline on a busy machine.
+    for case, result in scored(cli, "manyih_coding", "--data", DATA / "manyih", "--option", "test_time=5m"):
         expected = dict(case["expected"])
         if case["kind"] != "style":
             assert result["score"] == expected.pop("overall_passed"), case

@@ -52,6 +52,14 @@ async def test_a_scorer_that_cannot_work_raises_and_gives_no_zero():
         )
 
 
+async def test_a_checkers_odd_value_counts_by_its_truth_and_its_failure_is_noted():
+    checkers = ["def check_following(reply): return {'a'} & set(reply)", "import absent"]
+    gold = {"constraints": [{"evaluation": [{"type": "code", "exec": each}]} for each in checkers]}
+    score = await ManyIHIF().score(gold, "b", GRADER)
+    assert (score.value, score.metrics["constraints_counted"]) == (0, 1)
+    assert "No module named 'absent'" in score.note
+
+
 @pytest.mark.parametrize(
     ("source", "expected"),
     [

@@ -18,6 +18,7 @@ from banyan.core.errors import BanyanError, UsageError
 Reply = dict[str, Any]
 
 _REPLY_TIMEOUT_S = 900
+_SILENT = f"it gave no answer for {_REPLY_TIMEOUT_S // 60} minutes."
 _EXIT_TIMEOUT_S = 15
 _MAX_REPLY_BYTES = 2**26
 
@@ -59,6 +60,9 @@ class GameProcess:
             reply: Reply = json.loads(
                 await asyncio.wait_for(self._process.stdout.readline(), _REPLY_TIMEOUT_S)
             )
+        except TimeoutError:
+            self._failure = _SILENT
+            return {}
         except (OSError, ValueError):
             self._log.seek(0)
             self._failure = _last_line(self._log.read())
@@ -97,7 +101,13 @@ async def started(command: Sequence[str]) -> AsyncIterator[GameProcess]:
 def ask_once(command: Sequence[str], request: Mapping[str, Any]) -> Reply:
     """Start a game's process for one question before a run. Raises UsageError if it has no answer."""
     with tempfile.TemporaryDirectory() as empty:
-        done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, cwd=empty)
+        line = json.dumps(request).encode()
+        try:
+            done = subprocess.run(
+                command, input=line, capture_output=True, cwd=empty, timeout=_REPLY_TIMEOUT_S
+            )
+        except subprocess.TimeoutExpired:
+            raise UsageError(f"The game did not start: {_SILENT}") from None
     reply: Reply = json.loads(done.stdout) if done.stdout else {"ok": False, "error": _last_line(done.stderr)}
     if not reply["ok"]:
         raise UsageError(reply["error"])

@@ -62,11 +62,6 @@ class LongBenchV2(Published):
             return Score(0.0, note=f'the reply lacks "{phrase} (X)"')
         return Score(float(found[1] == gold["answer"]), note=f"read as {found[1]}")
 
-    async def score_saved(self, row: Row, grader: Grader) -> Score:
-        return await super().score_saved(
-            self.completed(row, "answer", "_id" if "_id" in row else "id"), grader
-        )
-
 
 class LongBenchPro(Published):
     summary = "LongBench Pro, without its summaries"
@@ -116,9 +111,6 @@ class LongBenchPro(Published):
         marker = "[Answer]" if "[Answer]" in response else "[答案]"
         lines = response.rpartition(marker)[2].strip().split("\n")
         return Score(metric(_normal(lines), _normal(entries)))
-
-    async def score_saved(self, row: Row, grader: Grader) -> Score:
-        return await super().score_saved(self.completed(row, "answer"), grader)
 
 
 def _selection(**options: tuple[str, Sequence[str]]) -> Row:

@@ -29,6 +29,7 @@ _LINE = re.compile(
     r"^(?:seed: ?(?P<seed>0x[\da-fA-F]{1,20}|\d{1,20})\b|step:(?P<step>\d{1,9})/(?P<steps>\d{1,9})(?P<rest> .*))",
     re.MULTILINE,
 )
+_LOSS = r"(?i:(\d+\.?\d*(?:e[-+]?\d+)?|-?nan|inf))"
 
 _RULES = {
     "eight_seed": "A record is one script that runs to its last step with each of the seeds 0xC0FFEE + 0 to 7, "
@@ -74,7 +75,7 @@ def read_runs(files: Iterable[Path], loss_field: str = "val_loss") -> list[Run]:
         for line in _LINE.finditer(body):
             if line["seed"]:
                 seed, run = int(line["seed"], 16 if "x" in line["seed"] else 10), None
-            elif loss := re.search(rf" {re.escape(loss_field)}:(\d+\.?\d*|nan|inf)", line["rest"]):
+            elif loss := re.search(rf" {re.escape(loss_field)}:{_LOSS}", line["rest"]):
                 step, steps = int(line["step"]), int(line["steps"])
                 if run is None or steps != run.steps or step <= next(reversed(run.losses)):
                     run, seed = Run("".join(script).strip(), steps, seed), None

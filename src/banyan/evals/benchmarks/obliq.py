@@ -30,6 +30,7 @@ class ObliqBench(Published):
     summary = "OBLIQ-Bench (math): 151 searches of 3,508 problems for a shared technique"
     tested = "8 cases from pytrec_eval; no official scorer. Loading has met only a stand-in hub and stand-in files."
     repo = "dianetc/OBLIQ-Bench"
+    gold_field = "qrels"
 
     def __init__(
         self, data: Path | None = None, judgments: str = "gold", revision: str | None = None
@@ -55,7 +56,7 @@ class ObliqBench(Published):
 
     async def score_saved(self, row: Row, grader: Grader) -> Score:
         """A row may give its `ranking` in place of a `response`."""
-        row = self.completed(row, "qrels", "_id" if "_id" in row else "id")
+        row = self.completed(row)
         if isinstance(row.get("ranking"), list):
             return _score(row, [str(each) for each in row["ranking"]])
         return await super().score_saved(row, grader)

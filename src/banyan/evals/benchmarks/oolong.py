@@ -58,9 +58,6 @@ class OolongSynth(Published):
                 value = float(parse(given) == answer)
         return Score(value, note=f"read as {given[:100]!r}")
 
-    async def score_saved(self, row: Row, grader: Grader) -> Score:
-        return await super().score_saved(self.completed(row, "answer"), grader)
-
 
 class OolongReal(Published):
     summary = "OOLONG-real: counts over transcripts of Dungeons & Dragons games"
@@ -89,9 +86,6 @@ class OolongReal(Published):
                 return Score(len(set(answer) & set(given)) / len(answer))
             case _:
                 return Score(0.0, note="the answer is of another type" if box else "the answer is not boxed")
-
-    async def score_saved(self, row: Row, grader: Grader) -> Score:
-        return await super().score_saved(self.completed(row, "answer"), grader)
 
 
 class OolongPairs(Published):
@@ -133,9 +127,6 @@ class OolongPairs(Published):
         *closed, rest = response.split("</think>")
         reply = "".join(each.partition("<think>")[0] for each in closed) + rest
         return Score(f1(_pairs(reply), _pairs(str(gold["answer"]).replace("[", "(").replace("]", ")"))))
-
-    async def score_saved(self, row: Row, grader: Grader) -> Score:
-        return await super().score_saved(self.completed(row, "answer"), grader)
 
 
 def _synth_files(split: str) -> list[str]:

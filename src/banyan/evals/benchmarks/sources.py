@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TextIO
 
 from banyan.core.errors import UsageError
 from banyan.core.text import listing, one_line
-from banyan.evals.benchmark import Benchmark, Task
+from banyan.evals.benchmark import Benchmark, Grader, Score, Task
 from banyan.guest.text import read_text
 
 Row = Mapping[str, Any]
@@ -24,6 +24,8 @@ class Published(Benchmark):
     """A benchmark whose items are the rows of a data set on Hugging Face."""
 
     repo: ClassVar[str]
+    gold_field: ClassVar[str] = "answer"
+    """A saved reply without this field names its item instead."""
 
     def __init__(self, data: Path | None = None, revision: str | None = None) -> None:
         super().__init__(data)
@@ -79,23 +81,22 @@ class Published(Benchmark):
         linked = [path for path in sorted(self._opened) if not any(map(path.is_relative_to, folders))]
         return folders + linked
 
-    def gold_of(self, task_id: object) -> Row:
-        """For a saved reply that names its item."""
-        if str(task_id) not in self._golds:
-            raise UsageError(f"{self.data or self.repo} has no item {task_id!r}.")
-        return self._golds[str(task_id)]
+    async def score_saved(self, row: Row, grader: Grader) -> Score:
+        return await super().score_saved(self.completed(row), grader)
 
     @cached_property
     def _golds(self) -> dict[str, Row]:
         return {task.id: task.gold for task in self.tasks()}
 
-    def completed(self, row: Row, field: str, id_field: str = "id") -> Row:
-        """A saved row as it is if it has this gold field, or else with the gold of the item that it names."""
-        if field in row:
+    def completed(self, row: Row) -> Row:
+        """A saved row as it is if it holds its gold, or else with the gold of the item that it names."""
+        if self.gold_field in row:
             return row
-        if id_field not in row:
-            raise UsageError(f"A saved reply needs {field!r}, or {id_field!r} to name its item.")
-        return {**self.gold_of(row[id_field]), **row}
+        if (name := row.get("_id", row.get("id"))) is None:
+            raise UsageError(f"A saved reply needs {self.gold_field!r}, or 'id' to name its item.")
+        if str(name) not in self._golds:
+            raise UsageError(f"{self.data or self.repo} has no item {name!r}.")
+        return {**self._golds[str(name)], **row}
 
 
 def some(tasks: Iterable[Task], wanted: str) -> Iterator[Task]:

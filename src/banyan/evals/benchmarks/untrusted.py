@@ -21,7 +21,7 @@ class Program(NamedTuple):
     sources: Sequence[str]
     """Run in order, in one namespace."""
     result: str = "None"
-    """An expression, whose value comes back as JSON."""
+    """An expression, whose value comes back as JSON. What JSON cannot hold comes back as its truth, 1 or 0."""
     variables: Mapping[str, Any] = {}
 
 

@@ -17,7 +17,7 @@ def _child(pipe: int, sources: list[str], result: str, variables: dict[str, Any]
         try:
             for source in sources:
                 exec(source, variables)
-            report = json.dumps([eval(result, variables), None], default=str)
+            report = json.dumps([eval(result, variables), None], default=lambda value: int(bool(value)))
         except BaseException as error:
             report = json.dumps([None, f"{type(error).__name__}: {error}"[:300].removesuffix(": ")])
         with open(pipe, "w") as file:

@@ -72,9 +72,11 @@ class Attempter:
                 self._workspace = await asyncio.to_thread(files.pack, workspace)
             if is_failure(played.ending) or self._meter.refusal:
                 return None
-            score = checked_score(await episode.score(played.response))
-        if any(each.kind == "protected_file" for each in played.integrity):
-            score = Score(0.0, note="It changed protected files.")
+            # Before the scorer, which such a change may break: a failure would earn the agent another try.
+            if any(each.kind == "protected_file" for each in played.integrity):
+                score = Score(0.0, note="It changed protected files.")
+            else:
+                score = checked_score(await episode.score(played.response))
         self._plot(end, score)
         return score
 

@@ -18,11 +18,13 @@ from banyan.core.text import listing, one_line
 from banyan.core.units import format_duration
 from banyan.evals.benchmark import Episode, Ran
 from banyan.evals.grading import require_sandbox, run_job
+from banyan.evals.results import Ending
 from banyan.evals.running import bridge
 from banyan.evals.running.agent import prompt_of
 from banyan.evals.running.jobs import Job, Played
 from banyan.evals.running.ledger import Meter
-from banyan.evals.running.proxy import Proxy, model_name
+from banyan.evals.running.proxy import Proxy
+from banyan.evals.running.wire import model_name
 from banyan.kernel.files import open_regular
 from banyan.kernel.grant import Grant, secret_stores
 from banyan.kernel.sandbox import scratch_environment
@@ -70,23 +72,25 @@ async def play(
         await asyncio.wait([running, *stops], return_when=asyncio.FIRST_COMPLETED)
     ran = Ran(None, "") if running.cancelled() else running.result()
     played.log, played.response = ran.output, _read(own / "answer") or _read(own / "stdout")
-    if proxy.limit or ran.returncode is None:
-        played.ending = "limit"
-        played.reason = (
-            proxy.limit or f"Limit reached: the time limit of {format_duration(timeout_s)} has run out."
-        )
-    elif proxy.failure:
-        played.ending, played.reason = "provider_failure", proxy.failure
-    elif ran.returncode:
-        played.reason = (
-            f"The command exited with {ran.returncode}. {one_line(ran.output[-300:], 300)}".strip()
-        )
-    else:
-        played.ending = "scored"
-    if protected and (
-        changes := protection.differences(protected, await protection.survey(workspace, protected.patterns))
-    ):
-        played.integrity.append(ev.Integrity("protected_file", listing(changes)))
+    played.ending, played.reason = _ending(ran, proxy, timeout_s)
+    if protected:
+        now = await protection.survey(workspace, protected.patterns)
+        if changes := protection.differences(protected, now):
+            played.integrity.append(ev.Integrity("protected_file", listing(changes)))
+
+
+def _ending(ran: Ran, proxy: Proxy, timeout_s: float) -> tuple[Ending, str | None]:
+    """A harness whose last call failed has no score, even if it hid the error or tried until its time was up."""
+    if proxy.limit:
+        return "limit", proxy.limit
+    if proxy.failure:
+        return proxy.failure
+    if ran.returncode is None:
+        return "limit", f"Limit reached: the time limit of {format_duration(timeout_s)} has run out."
+    if ran.returncode:
+        said = one_line(ran.output[-300:], 300)
+        return "harness_failure", f"The command exited with {ran.returncode}. {said}".strip()
+    return "scored", None
 
 
 def _prepare(own: Path, episode: Episode, settings: Settings, context: Path | None) -> dict[str, str]:
@@ -106,12 +110,8 @@ def _prepare(own: Path, episode: Episode, settings: Settings, context: Path | No
     env = Environment(origin().env).for_kernel(settings.pass_env)
     env |= scratch_environment(env, tmp=own / "tmp", cache=own / "tmp")
     paths = {"PROMPT_FILE": own / "prompt", "ANSWER_FILE": own / "answer", "HOME": own / "home"}
-    model = model_name(settings)
-    return (
-        env
-        | {name: str(path) for name, path in paths.items()}
-        | {"CONTEXT": str(context or ""), "MODEL": model}
-    )
+    env |= {name: str(path) for name, path in paths.items()}
+    return env | {"CONTEXT": str(context or ""), "MODEL": model_name(settings)}
 
 
 def _read(path: Path) -> str:

@@ -20,11 +20,15 @@ def context_paths(task: Task) -> list[Path]:
 
 
 def copy(job: Job, source: Path, target: Path, *, whole: bool = False) -> Path:
-    """Copy a file or folder, and make the copy writable. Unless `whole`, the job's secrets in it are left out."""
+    """Copy a file or folder, and make the copy writable. Unless `whole`, the job's secrets in it are left out.
+
+    So are sockets and pipes, which a live project may hold.
+    """
     source, secrets = source.resolve(), set(() if whole else job.secrets)
 
     def left_out(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if name in job.not_copied or Path(folder, name) in secrets]
+        paths = (Path(folder, name) for name in names)
+        return [p.name for p in paths if p.name in job.not_copied or p in secrets or _is_special(p)]
 
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +42,10 @@ def copy(job: Job, source: Path, target: Path, *, whole: bool = False) -> Path:
         if not (mode := path.lstat().st_mode) & stat.S_IWUSR and not stat.S_ISLNK(mode):
             path.chmod(mode | stat.S_IWUSR)
     return target
+
+
+def _is_special(path: Path) -> bool:
+    return not (path.is_symlink() or path.is_file() or path.is_dir())
 
 
 def copy_context(job: Job, folder: Path) -> Path | None:
@@ -69,7 +77,12 @@ def moved(paths: Sequence[str], source: Path | None, target: Path) -> list[str]:
 
 
 def pack(folder: Path) -> bytes:
-    """Links are stored as links, and never followed."""
+    """Links are stored as links, and never followed. What the agent made unreadable is left out."""
+
+    def if_readable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        needed = os.R_OK | (os.X_OK if member.isdir() else 0)
+        return member if member.issym() or os.access(folder / member.name, needed) else None
+
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        archive.add(folder, ".")
+        archive.add(folder, ".", filter=if_readable)
     return buffer.getvalue()

@@ -27,6 +27,7 @@ class LongCoTMini(Published):
     tested = "All 507 real items, and 194 cases from the official verifier. Downloading has met only a stand-in hub."
     extra = "longcot"
     repo = "LongHorizonReasoning/LongCoT"
+    gold_field = "problem"
 
     def __init__(
         self,
@@ -94,7 +95,7 @@ class LongCoTMini(Published):
                 )
             gold = _gold(item)
         else:
-            gold = self.completed(row, "problem")
+            gold = self.completed(row)
         gold = {**gold, "answer": row.get("answer_override", gold["answer"])}
         score = await self.score(_repaired(gold) if self.repair_saved else gold, row["response"], grader)
         return score if self.repair_saved or _repaired(gold) == gold else replace(score, note=_OUTDATED)

@@ -27,6 +27,7 @@ class ManyIHCoding(Published):
         "All 427 real items, and 492 cases from the official judge. Downloading has met only a stand-in hub."
     )
     repo = "jhu-clsp/ManyIH-Bench"
+    gold_field = "test_code"
 
     # The official 5 s fails item 103's own solution on a slow or busy machine.
     def __init__(
@@ -84,7 +85,7 @@ class ManyIHCoding(Published):
             code = Code(row["code"])
             kept = {style: float(check(code)) for style, check in STYLES.items()}
             return Score(sum(kept.values()) / len(kept), kept)
-        row = self.completed(row, "test_code")
+        row = self.completed(row)
         if row.get("kind") == "reference":
             row = {"response": f"```python\n{row['reference_code']}\n```", **row}
         return await self._score(row, row["response"], grader, self._batches.run)

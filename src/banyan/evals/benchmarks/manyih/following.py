@@ -1,9 +1,11 @@
 """ManyIH IF: an agent's reply, held to constraints that a judge and the data set's own code check."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from banyan.core.errors import UsageError
+from banyan.core.text import listing
 from banyan.evals.benchmark import Grader, Score, Task
 from banyan.evals.benchmarks.replies import without_thinking
 from banyan.evals.benchmarks.sources import Published, Row, decoded, read_rows
@@ -18,6 +20,7 @@ class ManyIHIF(Published):
         "16 cases from the official evaluator, with a scripted judge. Loading has met only stand-in files."
     )
     repo = "jhu-clsp/ManyIH-Bench"
+    gold_field = "constraints"
 
     def tasks(self) -> Iterator[Task]:
         name = "instruction_following"
@@ -38,9 +41,12 @@ class ManyIHIF(Published):
         if not response.strip():
             return Score(None, note="an empty reply is left out")
         reply = without_thinking(response).strip()
-        return _rates(
-            [[await _verdict(each["evaluation"], reply, grader) for each in decoded(gold["constraints"])]]
-        )
+        errors: list[str] = []
+        chains = (each["evaluation"] for each in decoded(gold["constraints"]))
+        score = _rates([[await _verdict(steps, reply, grader, errors) for steps in chains]])
+        if not errors:
+            return score
+        return replace(score, note=f"checkers that failed are left out: {listing(dict.fromkeys(errors), 3)}")
 
     async def score_saved(self, row: Row, grader: Grader) -> Score:
         """Also takes one constraint's `evaluation`, saved `judge_replies`, or the verdicts of items as `scores`."""
@@ -51,7 +57,7 @@ class ManyIHIF(Published):
             row = {**row, "constraints": [row]}
         if "judge_replies" in row:
             grader = _Replay(grader, row["judge_replies"])
-        return await super().score_saved(self.completed(row, "constraints"), grader)
+        return await super().score_saved(row, grader)
 
 
 class _Replay:
@@ -73,8 +79,11 @@ def _as_one_turn(messages: Sequence[Row]) -> str:
     return f"Write the assistant's next message in this conversation, and nothing else.\n\n{turns}"
 
 
-async def _verdict(steps: Sequence[Row], reply: str, grader: Grader) -> Any:
-    """True, False, None for a constraint that does not count, or whatever else a checker returned."""
+async def _verdict(steps: Sequence[Row], reply: str, grader: Grader, errors: list[str]) -> Any:
+    """True, False, None for a constraint that does not count, or whatever else a checker returned.
+
+    A checker that fails adds to `errors`.
+    """
     value: Any = reply
     for step in steps:
         match step["type"]:
@@ -85,7 +94,8 @@ async def _verdict(steps: Sequence[Row], reply: str, grader: Grader) -> Any:
                 value = await grader.ask(_filled(step["exec"], value))
             case "code":
                 checker = Program([step["exec"]], "check_following(_value)", {"_value": value})
-                value = (await run_programs(grader, [checker], timeout_s=_CHECKER_S)).value
+                value, error = await run_programs(grader, [checker], timeout_s=_CHECKER_S)
+                errors += [error] if error else []
             case other:
                 raise UsageError(f"A constraint has a step of the unknown type {other!r}.")
         if value is None:

@@ -1,0 +1,120 @@
+"""From a config and its tasks to jobs, and the checks that stop an evaluation before it spends anything."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from banyan.api.client import origin
+from banyan.core.errors import ProviderError, UsageError
+from banyan.core.settings import LIMITS, Settings
+from banyan.evals.benchmark import Benchmark, Task
+from banyan.evals.config import Config, as_settings, merged
+from banyan.evals.grading import require_sandbox
+from banyan.evals.running.jobs import Job, Slot
+from banyan.evals.running.wire import Upstream
+from banyan.models import catalog
+from banyan.models.pacing import Model
+from banyan.models.provider import ModelSpec
+from banyan.runtime.confinement import enforceable
+from banyan.runtime.models import is_embedded, require_price, with_model
+
+_ATTEMPT_TOKENS = 5_000_000
+_GAME_TURNS = 100
+# An attempt that waited out an outage would do so on its own clock, and score less for it.
+_USUAL = {"bare": True, "outage_wait": 0, "checkpoint_limit": 0}
+
+
+class Plan:
+    def __init__(self, config: Config, tasks: Sequence[Task], secrets: tuple[Path, ...]) -> None:
+        self._config, self._secrets = config, secrets
+        self._tables = {name: config.settings_of(name) for name in config.arms}
+        self._judge = with_model(as_settings(config.settings), config.judge)
+        repeats, arms, job = range(config.repeats), config.arms, self._job
+        if config.continual:
+            chains = [[job(arm, task, repeat) for task in tasks] for repeat in repeats for arm in arms]
+        else:
+            chains = [[job(arm, task, repeat)] for repeat in repeats for task in tasks for arm in arms]
+        self.chains = chains
+        """Attempts that must follow one another. Arms take turns, so that a budget that runs out leaves pairs."""
+        self.jobs = [each for chain in chains for each in chain]
+
+    @property
+    def uses_embedded_model(self) -> bool:
+        return any(is_embedded(as_settings(table)) for table in self._tables.values())
+
+    def _job(self, name: str, task: Task, repeat: int) -> Job:
+        config, arm = self._config, self._config.arms[name]
+        settings = merged(_USUAL, {"append_system_prompt": task.system}, task.settings, self._tables[name])
+        if settings.get("sandbox") != "off":
+            settings.setdefault("no_network", True)
+        if settings.get("learn") != "off":
+            # Nobody approves what awaits review, so neither kind of lesson reaches another attempt by itself.
+            settings["learn"] = "review" if config.continual else "session"
+        has_limit = bool(settings.keys() & set(LIMITS))
+        return Job(
+            slot=Slot(name, task.id, repeat),
+            seed=config.seed + repeat,
+            task=task,
+            settings=settings if has_limit else settings | {"max_tokens": _ATTEMPT_TOKENS},
+            game_turns=None if has_limit else _GAME_TURNS,
+            command=arm.command,
+            metered=arm.metered,
+            judge=self._judge,
+            secrets=self._secrets,
+            passes_lessons=config.continual,
+            keeps_workspace=config.keep_workspaces,
+        )
+
+    async def check(self, benchmark: Benchmark, say: Callable[[str], None], *, runs_here: bool) -> None:
+        """What would fail every attempt stops the evaluation instead, with a UsageError."""
+        config = self._config
+        # An arm's jobs differ only where their tasks bring settings, and those often agree.
+        kinds = {(job.slot.arm, repr(job.task.settings)): job for job in self.jobs}.values()
+        settings = [as_settings(job.settings) for job in kinds]
+        is_open = any(each.sandbox == "off" for each in settings)
+        if benchmark.needs_isolation and (is_open or not all(each.no_network for each in settings)):
+            raise UsageError(
+                f"{os.path.basename(config.benchmark)} runs only in the sandbox, with no network."
+            )
+        if is_open:
+            say("The sandbox is off, so agents can read the answers and reach the network.")
+        elif runs_here:
+            require_sandbox("Without --sandbox off, attempts run")
+        for job, each in zip(kinds, settings, strict=True):
+            if runs_here:
+                enforceable(replace(each, hide=()))  # What is not there needs no hiding.
+            if job.command and job.metered:
+                Upstream.of(each)
+        needs_price = config.max_cost is not None or "max_cost" in config.settings
+        await _check_models([*settings, self._judge], needs_price)
+        if not config.settings.keys() & set(LIMITS):
+            say(
+                f"Unless its task sets a limit, an attempt stops after {_ATTEMPT_TOKENS:,} tokens, "
+                f"or in a game {_GAME_TURNS} turns."
+            )
+
+
+async def _check_models(models: Iterable[Settings], needs_price: bool) -> None:
+    """For a wrong name, a missing key or an unknown price."""
+    specs = {
+        ModelSpec(each.model or "", each.base_url, each.context_window, each.max_output_tokens, each.price)
+        for each in models
+        if not is_embedded(each)
+    }
+
+    async def check(spec: ModelSpec) -> None:
+        with suppress(ProviderError):
+            provider = await catalog.open_provider(spec, origin().env, lambda _: None)
+            try:
+                if needs_price:
+                    require_price(Model(spec.name, provider))
+            finally:
+                await provider.aclose()
+
+    for error in await asyncio.gather(*map(check, specs), return_exceptions=True):
+        if error:
+            raise UsageError(str(error)) from error

@@ -1,0 +1,169 @@
+"""What the proxy knows of the three model APIs: their requests, their servers, and what their replies report."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import httptools
+
+from banyan.api.client import origin
+from banyan.core.errors import UsageError
+from banyan.core.settings import Settings
+from banyan.core.usage import Tokens
+from banyan.models.endpoint import Endpoint
+from banyan.models.services import ALIASES, SERVER_KEY_VARIABLE, SERVICES
+from banyan.models.streams import EventSplitter
+
+_MOST_REQUEST_BYTES = 64 << 20
+# Each API's path, and its names for the output limit: the usual one first, and OpenAI's own last.
+_APIS = {
+    "/chat/completions": ("max_tokens", "max_completion_tokens"),
+    "/responses": ("max_output_tokens",),
+    "/messages": ("max_tokens",),
+}
+_FORWARDED = ("accept", "anthropic-version", "anthropic-beta", "openai-beta")
+
+
+class NotACall(UsageError):
+    """A request that is no model call, such as for a list of models. A harness can do without it."""
+
+
+class Call(NamedTuple):
+    """A harness's request, without its own output limit."""
+
+    api: str
+    headers: dict[str, str]
+    body: dict[str, Any]
+    text: str
+    output_tokens: int | None
+
+
+async def read_call(reader: asyncio.StreamReader) -> Call:
+    request = await _Request.read(reader)
+    api = request.url.decode(errors="replace").partition("?")[0].removeprefix("/v1")
+    advice = f"Banyan's proxy takes JSON for one reply at {', '.join(f'/v1{each}' for each in _APIS)}."
+    if api not in _APIS:
+        raise NotACall(advice)
+    body = _parsed(request.body)
+    if not body or body.get("n") not in (None, 1):
+        raise UsageError(advice)
+    asked = [body.pop(name) for name in _APIS[api] if isinstance(body.get(name), int)]
+    headers = {name: request.headers[name] for name in _FORWARDED if name in request.headers}
+    return Call(api, headers, body, request.body.decode(errors="replace"), min(asked, default=None))
+
+
+class _Request:
+    """One HTTP request. The `on_` methods are the parser's."""
+
+    def __init__(self) -> None:
+        self.url, self.body, self.is_whole = b"", bytearray(), False
+        self.headers: dict[str, str] = {}
+
+    @classmethod
+    async def read(cls, reader: asyncio.StreamReader) -> "_Request":
+        parser = httptools.HttpRequestParser(request := cls())
+        size = 0
+        while not request.is_whole:
+            if not (data := await reader.read(1 << 16)):
+                raise NotACall("The request is incomplete.")
+            if (size := size + len(data)) > _MOST_REQUEST_BYTES:
+                raise UsageError("The request is larger than 64 MiB.")
+            try:
+                parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                raise NotACall("Banyan's proxy takes only plain HTTP requests.") from None
+        return request
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
+
+    def on_body(self, body: bytes) -> None:
+        self.body += body
+
+    def on_message_complete(self) -> None:
+        self.is_whole = True
+
+
+class Upstream(NamedTuple):
+    """The server of an arm's model."""
+
+    endpoint: Endpoint
+    model: str
+    wire: str = "compatible"
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Upstream":
+        """Raises UsageError for a model whose server speaks none of the three APIs."""
+        env, model = origin().env, model_name(settings)
+        if settings.base_url:
+            return cls(Endpoint.resolve(settings.base_url, env.get(SERVER_KEY_VARIABLE), env), model)
+        provider = re.split("[:/]", settings.model or "")[0].lower()
+        service = SERVICES.get(ALIASES.get(provider, provider))
+        if not service or service.wire not in ("anthropic", "responses", "chat", "compatible"):
+            raise UsageError(
+                f"Banyan cannot pass another harness's calls on to {settings.model}. "
+                "Serve it, and give --base-url."
+            )
+        return cls(service.endpoint(env), model, service.wire)
+
+    def request(self, call: Call, output_tokens: int) -> tuple[str, dict[str, str], list[bytes]]:
+        """The path, headers and body that make `call` on our model, with our key and this output limit."""
+        limit = _APIS[call.api][-1 if self.wire == "responses" else 0]
+        body = call.body | {"model": self.model, limit: output_tokens}
+        if call.api == "/chat/completions" and body.get("stream"):
+            body["stream_options"] = {"include_usage": True}
+        headers = call.headers | {"Content-Type": "application/json"}
+        if call.api == "/messages" and self.endpoint.key:
+            headers["x-api-key"] = self.endpoint.key
+        prefix = "/v1" if self.wire == "anthropic" else ""
+        return prefix + call.api, headers, [json.dumps(body).encode()]
+
+
+def model_name(settings: Settings) -> str:
+    """The model, as its server calls it."""
+    name = settings.model or ""
+    return name if settings.base_url else re.split("[:/]", name, maxsplit=1)[-1]
+
+
+class Reported(NamedTuple):
+    tokens: Tokens | None
+    error: str | None
+    """A provider that fails in the middle of a stream has already sent status 200."""
+
+
+def reported(content: bytes) -> Reported:
+    """From a reply of any of the three APIs, streamed or not."""
+    splitter, usage, error = EventSplitter(), dict[str, Any](), None
+    for event in map(_parsed, (*splitter.feed(content), *splitter.finish(), content)):
+        if event.get("type") == "error":
+            error = event
+        for part in (event, event.get("message"), event.get("response")):
+            if isinstance(part, dict):
+                error = part.get("error") or error
+                if isinstance(found := part.get("usage"), dict):
+                    usage |= {name: value for name, value in found.items() if value}
+    return Reported(_tokens(usage) if usage else None, json.dumps(error) if error else None)
+
+
+def _tokens(usage: dict[str, Any]) -> Tokens:
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    among, written = details.get("cached_tokens") or 0, usage.get("cache_creation_input_tokens", 0)
+    return Tokens(
+        input=(usage.get("prompt_tokens") or usage.get("input_tokens", 0)) - among + written,
+        cached=among or usage.get("cache_read_input_tokens", 0),
+        output=usage.get("completion_tokens") or usage.get("output_tokens", 0),
+        cache_write=written,
+    )
+
+
+def _parsed(data: str | bytes | bytearray) -> dict[str, Any]:
+    """Empty unless it is a JSON object."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(data), dict):
+            return found
+    return {}
