@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from banyan.core.errors import ProviderError, ProviderFault
-from banyan.models.history import valid_text
+from banyan.models.history import valid_unicode
 
 _MAX_MESSAGE_CHARS = 600
 
@@ -160,7 +160,7 @@ def _shown(text: str, key: str | None) -> str:
         # A short key is a stand-in such as "x", and replacing it inside words would garble the text.
         pattern = re.escape(key) if len(key) >= 8 else rf"(?<!\w){re.escape(key)}(?!\w)"
         text = re.sub(pattern, "[key]", text)
-    return valid_text(" ".join(text.split())[:_MAX_MESSAGE_CHARS])
+    return valid_unicode(" ".join(text.split())[:_MAX_MESSAGE_CHARS])
 
 
 def _figure(pattern: re.Pattern[str], text: str) -> int | None:

@@ -44,16 +44,11 @@ def never_blank(text: str) -> str:
     return "(empty)" if is_blank(text) else text
 
 
-def valid_text(text: str) -> str:
-    """Join split surrogate pairs and replace lone halves."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def valid_json(value: Any) -> Any:
-    """`valid_text` for every string in a JSON value."""
+    """`valid_unicode` for every string in a JSON value."""
     match value:
         case str():
-            return valid_text(value)
+            return valid_unicode(value)
         case list():
             return [valid_json(item) for item in value]
         case dict():

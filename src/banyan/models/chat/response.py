@@ -8,7 +8,7 @@ from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
 from banyan.core.usage import Tokens
 from banyan.models.failures import stream_failure
-from banyan.models.history import valid_text
+from banyan.models.history import valid_unicode
 from banyan.models.provider import OnDelta, Reply
 
 Json = dict[str, Any]
@@ -94,7 +94,7 @@ class ReplyBuilder:
             if isinstance(piece := delta.get(name), str) and piece:
                 self._reasoning_field = name
                 self._reasoning.append(piece)
-                self._on_delta("reasoning", valid_text(piece))
+                self._on_delta("reasoning", valid_unicode(piece))
                 break
         self._refused = self._refused or bool(delta.get("refusal"))
         content = delta.get("content") or delta.get("refusal")
@@ -102,7 +102,7 @@ class ReplyBuilder:
             if isinstance(content, list):  # Mistral's typed pieces
                 content = "".join(piece.get("text", "") for piece in content)
             self._text.append(content)
-            self._on_delta("text", valid_text(content))
+            self._on_delta("text", valid_unicode(content))
         for fragment in delta.get("tool_calls") or ():
             call = self._calls.setdefault(self._numbers.number(fragment), _Call())
             function = fragment.get("function") or {}
@@ -111,7 +111,7 @@ class ReplyBuilder:
             call.arguments.append(_arguments(function))
             if extra := fragment.get("extra_content"):  # Gemini's signature
                 call.opaque = {"extra_content": extra}
-            self._on_delta("call", valid_text(call.arguments[-1]))
+            self._on_delta("call", valid_unicode(call.arguments[-1]))
 
     def reply(self, origin: str) -> Reply:
         parts: list[Part] = []
@@ -122,7 +122,9 @@ class ReplyBuilder:
             parts.append(Text(_joined(self._text)))
         for call in self._calls.values():
             parts.append(
-                ToolCall(valid_text(call.id), valid_text(call.name), _joined(call.arguments), call.opaque)
+                ToolCall(
+                    valid_unicode(call.id), valid_unicode(call.name), _joined(call.arguments), call.opaque
+                )
             )
         message = AssistantMessage(tuple(parts), origin)
         return Reply(
@@ -146,7 +148,7 @@ def _arguments(function: Json) -> str:
 
 
 def _joined(pieces: list[str]) -> str:
-    return valid_text("".join(pieces))
+    return valid_unicode("".join(pieces))
 
 
 def _count(value: object) -> int:

@@ -25,7 +25,7 @@ from banyan.models import limits, prices
 from banyan.models.endpoint import Endpoint
 from banyan.models.estimate import believable
 from banyan.models.failures import connection_failure, library_failure
-from banyan.models.history import is_blank, valid_text
+from banyan.models.history import is_blank, valid_unicode
 from banyan.models.hosted.messages import arguments_text, from_response, to_history
 from banyan.models.hosted.sdks import Route, build_route
 from banyan.models.hosted.transport import closing_responses
@@ -116,7 +116,7 @@ class HostedProvider:
     def _parameters(self, request: Request) -> ModelRequestParameters:
         parameters = ModelRequestParameters()
         if not is_blank(request.system):
-            parameters.instruction_parts = [theirs.InstructionPart(valid_text(request.system))]
+            parameters.instruction_parts = [theirs.InstructionPart(valid_unicode(request.system))]
         if tool := request.tool:
             parameters.function_tools = [
                 ToolDefinition(
@@ -176,11 +176,11 @@ def _report(event: theirs.ModelResponseStreamEvent, on_delta: OnDelta) -> None:
         case theirs.ThinkingPart(content=""):
             pass  # minutes of hidden reasoning may follow, so the long wait for a first token must go on
         case theirs.TextPart(content=text) | theirs.TextPartDelta(content_delta=text):
-            on_delta("text", valid_text(text))
+            on_delta("text", valid_unicode(text))
         case theirs.ThinkingPart(content=thought) | theirs.ThinkingPartDelta(content_delta=thought):
-            on_delta("reasoning", valid_text(thought or ""))
+            on_delta("reasoning", valid_unicode(thought or ""))
         case theirs.ToolCallPart(args=arguments) | theirs.ToolCallPartDelta(args_delta=arguments):
-            on_delta("call", valid_text(arguments_text(arguments)))
+            on_delta("call", valid_unicode(arguments_text(arguments)))
 
 
 def _tokens(usage: RequestUsage) -> Tokens | None:

@@ -18,7 +18,7 @@ from banyan.core.messages import (
     ToolCall,
     ToolResult,
 )
-from banyan.models.history import CallIds, is_blank, never_blank, valid_text
+from banyan.models.history import CallIds, is_blank, never_blank, valid_unicode
 
 # The fields of a part that only its provider understands, and wants back.
 _OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
@@ -40,13 +40,13 @@ def to_history(
 
     for message in history:
         if isinstance(message, ToolResult):
-            text, call_id = never_blank(valid_text(message.text)), ids.for_result(message.call_id)
+            text, call_id = never_blank(valid_unicode(message.text)), ids.for_result(message.call_id)
             pending.append(theirs.ToolReturnPart(tool_names[message.call_id], text, call_id))
             images += message.images
             continue
         show_images()
         if not isinstance(message, AssistantMessage):
-            pending.append(_prompt(never_blank(valid_text(message.text)), message.images))
+            pending.append(_prompt(never_blank(valid_unicode(message.text)), message.images))
         elif message.calls or not is_blank(message.text):
             tool_names |= {call.id: call.name for call in message.calls}
             is_ours = message.origin == origin
@@ -69,24 +69,24 @@ def _to_part(part: Part, is_ours: bool, ids: CallIds) -> theirs.ModelResponsePar
     opaque = (part.opaque or {}) if is_ours else {}
     fields = {name: opaque[name] for name in _OPAQUE_FIELDS if name in opaque}
     if isinstance(part, ToolCall):
-        return theirs.ToolCallPart(part.name, valid_text(part.arguments), ids.for_call(part.id), **fields)
+        return theirs.ToolCallPart(part.name, valid_unicode(part.arguments), ids.for_call(part.id), **fields)
     if isinstance(part, Text):
         is_needed = not is_blank(part.text) or "provider_details" in fields
-        return theirs.TextPart(valid_text(part.text), **fields) if is_needed else None
+        return theirs.TextPart(valid_unicode(part.text), **fields) if is_needed else None
     # With neither a signature nor a field of its own, pydantic-ai would pass reasoning off as text.
     is_replayable = fields.keys() - {"provider_name"}
-    return theirs.ThinkingPart(valid_text(part.text), **fields) if is_replayable else None
+    return theirs.ThinkingPart(valid_unicode(part.text), **fields) if is_replayable else None
 
 
 def from_response(response: theirs.ModelResponse, origin: str) -> AssistantMessage:
     parts: list[Part] = []
     for part in response.parts:
         if isinstance(part, theirs.TextPart):
-            parts.append(Text(valid_text(part.content), _opaque(part)))
+            parts.append(Text(valid_unicode(part.content), _opaque(part)))
         elif isinstance(part, theirs.ThinkingPart):
-            parts.append(Reasoning(valid_text(part.content), _opaque(part)))
+            parts.append(Reasoning(valid_unicode(part.content), _opaque(part)))
         elif isinstance(part, theirs.ToolCallPart):
-            arguments = valid_text(arguments_text(part.args))
+            arguments = valid_unicode(arguments_text(part.args))
             parts.append(ToolCall(part.tool_call_id, part.tool_name, arguments, _opaque(part)))
     return AssistantMessage(tuple(parts), origin)
 
