@@ -112,9 +112,9 @@ def test_a_saved_server_and_its_price_do_not_follow_another_providers_model(cli,
     (folder / "config.toml").write_text(saved)
     (cli.project / "study.toml").write_text(f'benchmark = "tasks.csv"\n[settings]\n{saved}')
     (cli.project / "tasks.csv").write_text("prompt,answer\nGo,1\n")
-    with ModelServer([reply("1")], "anthropic") as hosted:
-        env = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": hosted.url}
-        cli("eval", "run", target, "--out", "out", "--model", "anthropic:claude-sonnet-4-6", env=env)
+    with ModelServer([reply("1")]) as hosted:  # Mistral needs no SDK, which would take seconds to import.
+        env = {"MISTRAL_API_KEY": KEY, "MISTRAL_BASE_URL": hosted.url}
+        cli("eval", "run", target, "--out", "out", "--model", "mistral:mistral-large-latest", env=env)
     manifest, (attempt,) = read(cli.project / "out")
     assert (cli.server.requests, attempt.score, attempt.spent["root"].cost_usd > 0) == ([], 1, True)
     assert "context_window" not in manifest.config["settings"]

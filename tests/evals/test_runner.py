@@ -318,6 +318,16 @@ def test_a_harness_that_hides_a_failed_call_gets_no_zero(cli):
     }
 
 
+def test_a_provider_that_falls_silent_does_not_run_out_a_harnesss_clock(cli):
+    write_tasks(cli, {"prompt": "a", "answer": "ok"})
+    cli.server.script = [raw_stream(then="hang")]
+    options = ("--arm", f"other=python3 {EXAMPLES}/one_call.py", "--retries", "0", "--out", "out")
+    cli("eval", "run", "tasks.jsonl", *options, env={"BANYAN_FIRST_TOKEN_TIMEOUT": "100ms"}, code=1)
+    assert [(each.ending, "fell silent" in each.reason) for each in attempts(cli)] == [
+        ("provider_failure", True)
+    ]
+
+
 def test_a_cheat_that_breaks_the_scorer_scores_0_and_gets_no_second_try(cli):
     files = {
         "prompt.md": "cheat",

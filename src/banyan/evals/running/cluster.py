@@ -41,9 +41,8 @@ async def open_cluster(
         ) from None
     try:
         # A class from `file.py:Class` travels whole, since no node has that file.
-        if (module := inspect.getmodule(type(benchmark))) and module.__name__.startswith(
-            "_banyan_benchmark_"
-        ):
+        module = inspect.getmodule(type(benchmark))
+        if module and module.__name__.startswith("_banyan_benchmark_"):
             ray.cloudpickle.register_pickle_by_value(module)
         try:
             sent = ray.put(benchmark)
@@ -134,5 +133,5 @@ async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:
 
 def _environment(passed: Sequence[str]) -> dict[str, str]:
     """The driver's model keys and addresses. All else is the node's own."""
-    urls = {service.url_variable or f"{service.name.upper()}_BASE_URL" for service in SERVICES.values()}
+    urls = {service.address_variable for service in SERVICES.values()}
     return {name: value for name, value in origin().env.items() if name in {*KEY_VARIABLES, *urls, *passed}}

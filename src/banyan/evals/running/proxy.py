@@ -81,16 +81,22 @@ class Proxy:
     ) -> None:
         http, key = HttpClient(upstream.endpoint), upstream.endpoint.key
         received, status, failure = bytearray(), None, None
+        # Only a stream's silence is a sign: any other reply comes at its end, however long that takes.
+        silence_s = self._settings.first_token_timeout if call.body.get("stream") else None
         try:
-            async with http.request("POST", *upstream.request(call, tab.output_tokens)) as response:
+            async with (
+                asyncio.timeout(silence_s) as deadline,
+                http.request("POST", *upstream.request(call, tab.output_tokens)) as response,
+            ):
                 status = response.status
                 writer.write(_head(status, response.headers.get("content-type", "application/json")))
                 while data := await response.read():
                     received += data
+                    deadline.reschedule(silence_s and asyncio.get_running_loop().time() + silence_s)
                     # A provider's refusal may quote the key.
                     writer.write(data if status == 200 else _without(key, data))
         except OSError as error:
-            failure = f"{upstream.endpoint.url.netloc} could not be reached: {error}"
+            failure = f"{upstream.endpoint.url.netloc} could not be reached: {str(error) or 'it fell silent'}"
             if status is None:
                 status = 502
                 writer.write(_head(status, "text/plain") + failure.encode())

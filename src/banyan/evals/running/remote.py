@@ -71,9 +71,8 @@ def pack(job: Job, env: Mapping[str, str]) -> Parcel:
 def unpack(parcel: Parcel, folder: Path, secrets: Sequence[Path]) -> Job:
     job, task = parcel.job, parcel.job.task
     with tarfile.open(fileobj=io.BytesIO(parcel.archive)) as archive:
-        archive.extractall(
-            folder, filter="fully_trusted"
-        )  # The driver made it, and a task may hold any link.
+        # The driver made it, and a task may hold any link.
+        archive.extractall(folder, filter="fully_trusted")
     task = dataclasses.replace(
         task,
         workspace=task.workspace and folder / task.workspace,
