@@ -12,7 +12,7 @@ TREE = roles(
 )
 
 
-def test_reading_a_finished_tree(cli):
+def test_a_finished_tree_is_read_renamed_woken_and_deleted(cli):
     session = cli.detach(TREE, "--name", "safari", "--price", "1,1")
     assert cli.json("wait", session[:5])["answer"] == "answer"
     root, child = cli.json("list")
@@ -37,12 +37,7 @@ def test_reading_a_finished_tree(cli):
         "settled"
     ]
     assert "helper" in cli("list", "--all")[0]
-    assert all(finding["ok"] for finding in cli.json("doctor"))
 
-
-def test_rename_send_and_delete(cli):
-    session = cli.detach(TREE)
-    cli("wait", session)
     cli("rename", session, "new name")
     cli.server.script = lambda seen: reply(f"got {seen.last}")
     cli("send", "new name", "ping")
@@ -51,6 +46,7 @@ def test_rename_send_and_delete(cli):
     cli("delete", "new name")
     assert (cli.json("list"), cli.json("search", "zebra")) == ([], [])
     assert not list((cli.root / "home-scratch/trees").iterdir())
+    assert all(finding["ok"] for finding in cli.json("doctor"))
 
 
 def test_export_and_import_round_trip_a_tree(cli):
@@ -94,13 +90,21 @@ def test_schedules(cli):
     assert "held" in cli("schedule", "list")[0]
     cli("schedule", "cancel", added)
     assert cli.json("schedule", "list") == []
-    assert "one of --every" in cli("schedule", "add", session, "x", code=2)[1]
+    for when, told in [
+        ((), "one of --every"),
+        (("--at", "1700"), "not a time"),
+        (("--cron", "5"), "five fields"),
+    ]:
+        assert told in cli("schedule", "add", session, "x", *when, code=2)[1]
+    assert cli.json("schedule", "add", session, "x", "--at", "29990131")["when"] == "2999-01-31T00:00:00"
 
 
 def test_fork_and_rewind(cli):
     session = cli.detach([cell("open('f', 'w').write('x')"), reply("ok")])
     cli("wait", session)
     assert cli.json("show", cli("fork", session, "--name", "copy")[0].strip())["answer"] == "ok"
+    cli("run", "more", "--fork", session, "--max-cost", "lots", code=2)
+    assert len(cli.json("list")) == 2
     undo = cli("rewind", session, "--to", "1")[0].split()[-1]
     assert not (cli.project / "f").exists()
     cli("rewind", session, "--to", undo)

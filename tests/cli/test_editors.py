@@ -97,9 +97,9 @@ async def test_a_session_is_shown_as_it_works_and_again_when_it_is_loaded(cli):
     picture = io.BytesIO()
     PIL.Image.new("RGB", (8, 8), "red").save(picture, "png")
 
-    async with editing(cli) as (agent, _):
-        session = (await agent.new_session(cwd=cwd)).session_id
     async with editing(cli) as (agent, editor):
+        session = (await agent.new_session(cwd=cwd)).session_id
+        await agent.close_session(session_id=session)
         await agent.load_session(cwd=cwd, session_id=session)
         attached = [
             schema.ImageContentBlock(
@@ -155,11 +155,14 @@ async def test_cancel_stops_a_reply_or_a_cell_and_the_session_goes_on(cli):
         ):
             turn = asyncio.create_task(say(agent, session, "Go on"))
             await until(is_under_way)
+            waiting = asyncio.create_task(say(agent, session, "And then this"))
+            await agent.list_sessions()  # By the time that this is answered, that prompt has been read.
             await agent.cancel(session_id=session)
-            assert await turn == "cancelled"
+            assert [await turn, await waiting] == ["cancelled"] * 2
         assert editor.calls[0].status == "failed"
         await until(lambda: is_gone(pid_in(cli.project / "pid")))
         await asyncio.to_thread(cli, "shutdown")
+        await agent.cancel(session_id=session)
         assert await say(agent, session, "And now?") == "end_turn"
         assert editor.text().endswith("Still here.")
 

@@ -1,5 +1,7 @@
 import json
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -36,6 +38,12 @@ def test_t1_json_mode_waits_for_the_tree_and_ends_with_the_result(cli):
         "cost_usd": None,
     }
     assert sum(event["type"] == "settled" for event in events) == 5
+
+
+def test_a_closed_standard_input_is_an_empty_one(cli):
+    command = ["sh", "-c", '"$0" -P -m banyan run <&-', sys.executable]
+    ended = subprocess.run(command, env=cli.env, cwd=cli.project, capture_output=True, text=True)
+    assert (ended.returncode, "There is no task" in ended.stderr) == (2, True)
 
 
 def test_t2_a_refused_key_fails_in_every_mode(cli):
@@ -143,4 +151,5 @@ def test_t5_these_commands_create_no_state(cli, arguments):
 def test_t5_an_unknown_word_never_becomes_a_paid_prompt(cli):
     cli("stauts", code=2)
     cli("stop", code=2)
+    assert "No such command" in cli("help", "nope", code=2)[1]
     assert not cli.home.exists()

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 from textual import events
 
-from banyan.core.commands import Origin
+from banyan.core.commands import Origin, Wait
 from banyan.store.home import Home
 from banyan.tui.app import BanyanApp, Opening
 from banyan.tui.link import Link
@@ -42,6 +42,11 @@ class Person:
     async def does(self, text, *texts, **options):
         self.send(text)
         await self.sees(*texts, **options)
+
+    async def finishes(self, text, *texts):
+        """A reply is on the screen before its session has settled."""
+        await self.does(text, *texts)
+        await self.chat.link.do(Wait(self.chat.session))
 
     def place_of(self, text):
         return next((row.index(text), y) for y, row in enumerate(self.screen.split("\n")) if text in row)

@@ -52,12 +52,12 @@ async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, a
 
 async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(cli, at_terminal):
     cli.server.script = lambda seen: reply(f"Reply {seen.step}.")
-    async with at_terminal(cli, task="root") as person:
-        await person.sees("Reply 0.", without=["esc interrupt"])
+    async with at_terminal(cli) as person:
+        await person.finishes("root", "Reply 0.")
         killed = read_address(Home(cli.home))
         await asyncio.to_thread(cli.kill_daemon)
         await until(lambda: read_address(Home(cli.home)) not in (None, killed))
-        await person.does("again", "Reply 1.", without=["esc interrupt"])
+        await person.finishes("again", "Reply 1.")
         await asyncio.to_thread(cli, "shutdown")
         await person.sees("The daemon was shut down")
         assert not (cli.home / "daemon.json").exists()

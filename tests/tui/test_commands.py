@@ -22,18 +22,18 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/usage", "There is no session yet")
         await person.does("/effort sideways", "'sideways' is not one of")
         await person.does("/name mine", "will be named mine")
-        await person.does("root", "Ready.", "─ mine ─")
+        await person.finishes("root", "Ready.", "─ mine ─")
         await person.does("/thinking low", "scripted low")
         await person.does("/set", "thinking = low", 'price = {"input": 3.0')
         await person.does("/vars", "table  list")
         await person.does("/context", "system prompt", "cell output")
         await person.does("/usage", "purpose", "mine ")
         await person.does("/btw what now?", "Aside answer.")
-        await person.does("/goal --budget 50k finish it", "Met.", "Goal complete", without=["esc interrupt"])
+        await person.finishes("/goal --budget 50k finish it", "Met.", "Goal complete")
         assert "what now" not in lab.turns()[-1].text
         assert "goal.complete()" in lab.turns()[-2].last
         await person.does("/goal", "of 50,000 tokens")
-        assert not person.chat.settings.has_limit
+        assert not person.chat.inspector.settings.has_limit
         await person.does("/gate test -e done", "· gated")
         await person.does("/gate off", "There is no gate.")
         await person.does("/sandbox read-only", "· read-only")
@@ -58,7 +58,7 @@ async def test_a_goals_budget_ends_with_the_goal(lab, at_terminal):
         await person.does("/goal --budget 20k count", "That was the goal's budget")
         assert 2 <= len(lab.turns()) <= 3 and "goal.complete()" in lab.turns()[0].text
         await person.does("plain", "Free.")
-        assert not person.chat.settings.has_limit
+        assert not person.chat.inspector.settings.has_limit
 
 
 async def test_a_mistyped_command_starts_no_work(lab, at_terminal):
@@ -67,6 +67,7 @@ async def test_a_mistyped_command_starts_no_work(lab, at_terminal):
         await person.does("/goal --budget", "Give the budget and then the goal")
         await person.does("/goal Stop", "There is no goal.")
         await person.does("/heartbeat stop", "There is no heartbeat.")
+        await person.does("/heartbeat 10 minutes: look", "with its unit")
         await person.does("/gate status", "There is no gate.")
         await person.does("/export pdf", "Give a format")
         await person.does("/export /absent/page.html", "page.html cannot be written")
@@ -102,13 +103,13 @@ async def test_rewinding_restores_files_and_the_tree_leads_back(lab, at_terminal
     lab.server.script, state = script, lab.project / "state"
     async with at_terminal(lab) as person:
         for word in ("one", "two"):
-            await person.does(word, f"Wrote {word}.", without=["esc interrupt"])
+            await person.finishes(word, f"Wrote {word}.")
         await person.does("/rewind", "Rewind to before")
         await person.does("", "Restore the files too")
         await person.does("", "Rewound.", "> two", "Wrote one.", without=["Wrote two."])
         assert state.read_text() == "one"
         person.press("ctrl+c")
-        await person.does("three", "Wrote three.", without=["esc interrupt"])
+        await person.finishes("three", "Wrote three.")
         await person.does("/tree", "├ two", "you are here")
         person.press("up")
         await person.does("", "Restore the files too")

@@ -55,7 +55,9 @@ async def test_steering_queueing_withdrawing_and_interrupting(lab, at_terminal):
         cell(f"print('live', 'output')\nawait bash({blocks_until('go')!r})"),
         raw_stream(half, then="hang"),
         reply("Followed up."),
-        cell("import signal, time\nsignal.signal(2, signal.SIG_IGN)\nprint('now', 'deaf')\ntime.sleep(600)"),
+        cell(
+            "import signal, time\nsignal.signal(2, signal.SIG_IGN)\nprint('now' + ' deaf', end='')\ntime.sleep(600)"
+        ),
         reply("In a new kernel."),
     ]
     async with at_terminal(lab) as person:
@@ -94,15 +96,13 @@ async def test_the_editor_takes_pastes_files_images_commands_and_templates(lab, 
     pasted = "!rm nothing\r\n" + "line\r\n" * 49
     async with at_terminal(lab) as person:
         await person.does("!echo sh$((6*7))", "│ sh42", without=["Running your"])
-        await person.does("!!echo private$((6*7)); exit 3", "│ private42", "exit 3")
-        await person.does("!sleep 600", "Running your command")
-        person.press("escape")
+        await person.does("!!echo private$((6*7)); exit 3", "│ private42", "exit 3 ·")
+        person.press(*"!sleep 600", "enter", "escape")
         await person.sees("interrupted")
 
         person.app.post_message(keys.Paste(pasted))
-        person.press("ctrl+j", *"in @pri")
-        await person.sees("[Paste 1: 50 lines]", "@pricing.py")
-        person.press("tab")
+        person.press("ctrl+j", *"in @pri", "tab")
+        await person.sees("[Paste 1: 50 lines]", "in @pricing.py")
         await person.does(r"and my\ shot.png", "Answer 0.", "1 image attached")
         [first] = lab.turns()[0].messages
         assert pasted.replace("\r", "") + "\nin @pricing.py and" in first.text and len(first.images) == 1

@@ -1,15 +1,19 @@
 """The real command, in a real terminal."""
 
+import base64
+import os
+import pty
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import psutil
 import pytest
 
-from support.lab import blocks_until, wait_until
+from support.lab import Latch, Terminal, blocks_until, roles, wait_until
 from support.model_server import cell, reply
 
 BANYAN = f"{shlex.quote(sys.executable)} -P -m banyan"
@@ -18,12 +22,26 @@ BANYAN = f"{shlex.quote(sys.executable)} -P -m banyan"
 class Tmux:
     def __init__(self, cli):
         self._cli = cli
+        self._command = ["tmux", "-u", "-f", "/dev/null", "-S", "../tmux"]
         self("new-session", "-d", "-x", "80", "-y", "24", "sh")
 
     def __call__(self, *arguments):
-        command = ["tmux", "-u", "-f", "/dev/null", "-S", "../tmux", *arguments]
         options = {"cwd": self._cli.project, "env": self._cli.env, "text": True, "check": True}
-        return subprocess.run(command, capture_output=True, **options).stdout
+        return subprocess.run([*self._command, *arguments], capture_output=True, **options).stdout
+
+    @contextmanager
+    def window(self):
+        """The terminal that tmux itself draws on."""
+        ours, theirs = pty.openpty()
+        env, streams = self._cli.env | {"TERM": "xterm-256color"}, dict.fromkeys(("stdin", "stdout"), theirs)
+        client = subprocess.Popen([*self._command, "attach"], cwd=self._cli.project, env=env, **streams)
+        try:
+            yield Terminal(ours)
+        finally:
+            client.kill()
+            client.wait()
+            os.close(ours)
+            os.close(theirs)
 
     def enter(self, text):
         self("send-keys", "-l", f"{text}\r")
@@ -90,9 +108,28 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     assert b"\x1b[2J" not in written.read_bytes() and b"\x1b[3J" not in written.read_bytes()
 
 
+def test_a_notice_and_a_copy_reach_the_terminal_through_tmux(cli, tmux):
+    for option in ("set-clipboard", "focus-events", "allow-passthrough"):
+        tmux("set", "-gq", option, "on")
+    latch = Latch()
+    cli.server.script = roles(root=[cell("6 * 7", text="Café ouvert."), latch.holding(reply("Café ouvert."))])
+    with tmux.window() as window:
+        tmux.enter(f"{BANYAN} root --name job")
+        window.expect(b"interrupt")
+        tmux.sees("✓ 6 * 7")
+        window.type(b"\x1b[O")  # The window loses the focus, and then something is dropped on it.
+        window.type(b"\x1b[200~dropped\x1b[201~")
+        tmux.sees("> dropped")
+        latch.open()
+        window.expect(b"\x1b]9;Banyan: job is done\a")
+        window.type(b"\x03/copy\r")
+        window.expect(b";" + base64.b64encode("Café ouvert.".encode()) + b"\a")
+    assert b"\x1b]52;" in window.screen
+
+
 def test_t4_a_crash_restores_the_terminal_and_shows_no_stack_trace(cli, tmux):
     (cli.project / "faulty.py").write_text(
-        "from banyan.cli.main import main\nfrom banyan.tui.chat import Chat\nChat.update_status = None\nmain()"
+        "from banyan.cli.main import main\nfrom banyan.tui.chat import Chat\nChat.notice_roster = None\nmain()"
     )
     tmux.enter(f"{shlex.quote(sys.executable)} faulty.py")
     assert "Traceback" not in tmux.sees("The interface failed")

@@ -39,7 +39,7 @@ class Conversation:
         self._sending: asyncio.Task[int] | None = None
         self._following: asyncio.Task[None] | None = None
         self._questions: dict[int | None, asyncio.Task[None]] = {}
-        self._is_cancelled = False
+        self._cancels, self._stopping = 0, asyncio.Lock()
 
     async def detail(self) -> SessionDetail | None:
         """None until the first prompt has made the session."""
@@ -60,8 +60,11 @@ class Conversation:
         self, blocks: Iterable[object], first: Mapping[str, Any], later: Mapping[str, Any]
     ) -> schema.StopReason:
         """Run until the session settles. `first` are the options of a new session, `later` of an old one."""
+        cancels = self._cancels
         async with self._turn:
-            self._is_cancelled = False
+            async with self._stopping:  # A stop that was asked for earlier must not end this prompt.
+                if self._cancels != cancels:
+                    return "cancelled"
             with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
                 self._sending = asyncio.create_task(self._send(Prompt.of(blocks, Path(folder)), first, later))
                 await asyncio.wait([self._sending])
@@ -69,18 +72,19 @@ class Conversation:
                 return "cancelled"
             ending = await self._ending_after(self._sending.result())
             await self._show_usage()
-            return "cancelled" if self._is_cancelled else _stop_reason(ending)
+            return "cancelled" if self._cancels != cancels else _stop_reason(ending)
 
     async def cancel(self) -> None:
-        """Stop the session, its children and their jobs. The next prompt takes it up again."""
-        self._is_cancelled = True
-        if self._sending:
-            # A start may be a long download, and is given up. A message on its way must land before the stop.
-            if not self._shown and not self._following:
-                self._sending.cancel()
-            await asyncio.wait([self._sending])
-        with suppress(UsageError):
-            await self._ask(commands.Stop(self._id), Result)
+        """Stop the session, its children and their jobs, and drop prompts that wait. The next takes it up again."""
+        self._cancels += 1
+        async with self._stopping:
+            if self._sending:
+                # A start may be a long download, and is given up. A message must land before the stop.
+                if not self._shown and not self._following:
+                    self._sending.cancel()
+                await asyncio.wait([self._sending])
+            with suppress(UsageError):
+                await self._ask(commands.Stop(self._id), Result)
 
     def detach(self) -> None:
         """The session goes on in the daemon."""

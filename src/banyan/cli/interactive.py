@@ -12,7 +12,6 @@ from banyan.cli.base import ask, command, json_option, say, session_argument, sh
 from banyan.cli.launch import launch_options, launching
 from banyan.core import commands
 from banyan.core.errors import UsageError
-from banyan.core.settings import Settings, apply
 from banyan.core.text import one_line
 from banyan.core.units import format_dollars
 from banyan.core.views import Changes, SessionDetail
@@ -35,7 +34,6 @@ async def chat(**typed: Any) -> None:
     from banyan.tui.chat import Outset
 
     with launching(typed) as launch:
-        apply(Settings(), launch.options)  # A mistyped value is refused before the screen is taken.
         session = await launch.session()
         outset = Outset(launch.options, launch.inputs, launch.images, None if session else launch.name)
         await _interact(Opening(session, launch.task, "/resume" if launch.wants_choice else None, outset))
@@ -76,7 +74,7 @@ async def agents(as_json: bool) -> None:
 
 def _has_terminal() -> bool:
     streams = sys.stdin, sys.stdout, sys.stderr
-    return all(each and each.isatty() for each in streams) and os.environ.get("TERM") != "dumb"
+    return all(each.isatty() for each in streams) and os.environ.get("TERM") != "dumb"
 
 
 def _prepare_interface(advice: str) -> None:

@@ -22,6 +22,7 @@ from banyan.core import commands
 from banyan.core.commands import Input, Origin
 from banyan.core.errors import UsageError
 from banyan.core.messages import Image
+from banyan.core.settings import Settings, apply
 from banyan.core.text import one_line, valid_unicode
 from banyan.core.views import Branched, SessionDetail, SessionView
 from banyan.guest.text import NotTextError, decode, unix_lines
@@ -114,6 +115,7 @@ def launching(
     if (ways := sum(map(bool, (session, resume is not None, latest, fork)))) > 1:
         raise UsageError("Give only one of --session, --continue, --resume and --fork.")
     aliases.translate(flags)
+    apply(Settings(), given(flags))  # A mistyped value is refused before anything is forked or renamed.
     task, files, images = _read_words(words)
     reads_stdin = task == "-" or (task is None and needs_task and not ways)
     if reads_stdin:

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import importlib
 import io
+import os
 import sys
 
 import click
@@ -92,6 +93,8 @@ def cli() -> None:
 @click.argument("name", required=False)
 def show_help(name: str | None) -> None:
     """Show the help of a command."""
+    if name and name not in (*_PLACES, *cli.commands):
+        raise click.UsageError(f"No such command {name!r}. `banyan help` lists them.")
     cli.main([name, "--help"] if name else ["--help"], "banyan")
 
 
@@ -102,6 +105,9 @@ def version() -> None:
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Some supervisors start a command with its streams closed.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             is_ascii = codecs.lookup(stream.encoding).name == "ascii"  # A locale that nobody chose.

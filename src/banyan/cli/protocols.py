@@ -11,6 +11,7 @@ from banyan.cli import aliases, base
 from banyan.cli.base import command
 from banyan.cli.options import given, run_options
 from banyan.core.errors import UsageError
+from banyan.core.settings import Settings, apply
 from banyan.daemon.client import Daemon
 
 
@@ -25,6 +26,7 @@ async def acp(**flags: Any) -> None:
     from banyan.acp.agent import Agent
 
     aliases.translate(flags)
+    apply(Settings(), given(flags))
     modes = [os.fstat(each).st_mode for each in (0, 1) if not os.isatty(each)]
     if not all(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes):
         raise UsageError("Standard input and output must be pipes. An editor starts this command.")

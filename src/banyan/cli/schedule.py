@@ -1,5 +1,8 @@
 """`banyan schedule`."""
 
+from datetime import datetime
+from typing import Literal
+
 import click
 
 from banyan.api.client import origin
@@ -18,6 +21,7 @@ from banyan.cli.base import (
 from banyan.core import commands
 from banyan.core.errors import UsageError
 from banyan.core.text import one_line
+from banyan.core.units import parse_duration
 from banyan.core.views import ScheduleView
 
 
@@ -43,14 +47,27 @@ async def add(
     **when: str | None,
 ) -> None:
     """Send a session an instruction on a schedule, and print the schedule's id."""
-    times = [each for each in when.values() if each]
-    if len(times) != 1:
-        raise UsageError("Give one of --every, --at and --cron.")
-    request = commands.AddSchedule(
-        session, instruction, times[0], origin(), timezone, label, "follow_up" if follow_up else "steer"
-    )
+    mode: Literal["steer", "follow_up"] = "follow_up" if follow_up else "steer"
+    request = commands.AddSchedule(session, instruction, _when(**when), origin(), timezone, label, mode)
     added = await ask(request, ScheduleView)
     show_json(added) if as_json else show(added.id)
+
+
+def _when(every: str | None, at: str | None, cron: str | None) -> str:
+    """The runtime goes by the text alone, so it would take `--at 1700` to mean every 1,700 seconds."""
+    if sum(map(bool, (every, at, cron))) != 1:
+        raise UsageError("Give one of --every, --at and --cron.")
+    if every:
+        parse_duration(every.removeprefix("every "))
+        return every
+    if at:
+        try:
+            return datetime.fromisoformat(at).isoformat()
+        except ValueError:
+            raise UsageError(f"--at: {at!r} is not a time. Write it as 2027-01-31T09:00.") from None
+    if cron and (cron.startswith("@") or len(cron.split()) >= 5):
+        return cron
+    raise UsageError(f"--cron: {cron!r} is not a cron line. Write five fields, as in '0 9 * * 1-5'.")
 
 
 @command("list")

@@ -100,20 +100,18 @@ class AgentsScreen(Screen[str | None]):
         self._filter, self._found, self._complaint = "", set[str](), ""
         self._previewed: Conversation | None = None
         self.rows: Rows[_Row] = Rows(self._row, "")
-        self.preview, self._search = (
-            Transcript(),
-            Field("Search names, tasks and activity; enter adds transcripts"),
-        )
-        self._panels = Panel(self._top), Panel(_heading), Panel(self._caption), Panel(self._keys)
+        self.preview = Transcript()
+        self._search = Field("Search names, tasks and activity; enter adds transcripts")
+        self._census, self._title, self._hints = Panel(self._top), Panel(self._caption), Panel(self._keys)
 
     def compose(self) -> ComposeResult:
         self._search.display = False
-        yield self._panels[0]
+        yield self._census
         yield self._search
         with Container(id="panes"):
-            yield Vertical(self._panels[1], self.rows, id="list")
-            yield Vertical(self._panels[2], self.preview, id="detail")
-        yield self._panels[3]
+            yield Vertical(Panel(_heading), self.rows, id="list")
+            yield Vertical(self._title, self.preview, id="detail")
+        yield self._hints
 
     def on_mount(self) -> None:
         self.changed()
@@ -129,15 +127,12 @@ class AgentsScreen(Screen[str | None]):
                 " Nothing matches." if is_narrowed else " There are no sessions yet. Press n to start one."
             )
         self.rows.show(rows, next((number for number, row in enumerate(rows) if row.agent.id == keep), 0))
-        self._panels[0].redraw()
+        self._census.redraw()
 
     def _listed(self) -> Iterator[_Row]:
         """Trees at work first, then the newest. A match brings its ancestors along."""
-        agents, children, words = (
-            self._roster.agents,
-            self._roster.children,
-            self._search.value.lower().split(),
-        )
+        agents, children = self._roster.agents, self._roster.children
+        words = self._search.value.lower().split()
 
         def matches(agent: AgentView) -> bool:
             text = f"{agent.name} {agent.id} {agent.task} {agent.activity}".lower()
@@ -191,14 +186,17 @@ class AgentsScreen(Screen[str | None]):
     def _keys(self, width: int) -> list[Strip]:
         if trouble := self._complaint or self._roster.problem:
             return look.wrap(plain(trouble, look.WARNING), width)
-        keys = [("enter", "search transcripts too"), ("esc", "clear")] if self._search.has_focus else []
-        if not keys and (row := self.rows.selected):
+        if self.focused is self._search:
+            return [
+                look.line(look.hints([("enter", "search transcripts too"), ("esc", "clear")], width), width)
+            ]
+        keys = []
+        if row := self.rows.selected:
             keys = [("enter", "attach"), ("m", "steer" if is_at_work(row.agent) else "message")]
             keys += [("x", "stop")] * (row.agent.state == "running")
             if self._roster.children.get(row.agent.id):
                 keys.append(("←", "fold") if row.is_open else ("→", "unfold"))
-        if not self._search.has_focus:
-            keys += [("/", "search"), ("tab", "filter"), ("esc", "back"), ("n", "new"), ("q", "quit")]
+        keys += [("/", "search"), ("tab", "filter"), ("esc", "back"), ("n", "new"), ("q", "quit")]
         return [look.line(look.hints(keys, width), width)]
 
     def _spawn(self, job: Callable[[], Awaitable[object]], group: str = "default") -> None:
@@ -206,7 +204,7 @@ class AgentsScreen(Screen[str | None]):
 
     def _complain(self, text: str) -> None:
         self._complaint = text
-        self._panels[3].redraw()
+        self._hints.redraw()
 
     def on_rows_moved(self) -> None:
         session = self.rows.selected.agent.id if self.rows.selected else None
@@ -214,8 +212,8 @@ class AgentsScreen(Screen[str | None]):
             self._complaint = ""
             self._previewed = Conversation(self._link, session, self._heard) if session else None
             self._spawn(self._follow, "preview")
-        for panel in self._panels[2:]:
-            panel.redraw()
+        self._title.redraw()
+        self._hints.redraw()
 
     async def _follow(self) -> None:
         self.preview.show(Story())
@@ -249,7 +247,7 @@ class AgentsScreen(Screen[str | None]):
             )
 
     def action_attach(self) -> None:
-        if self.rows.selected:
+        if self.rows.selected and self.is_active:
             self.dismiss(self.rows.selected.agent.id)
 
     on_rows_chosen = action_attach

@@ -12,6 +12,7 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from banyan.core.display import harmless
+from banyan.core.errors import UsageError
 from banyan.core.text import one_line
 from banyan.core.views import AgentView
 from banyan.tui.chat import Outset
@@ -74,13 +75,21 @@ class BanyanApp(App[None]):
         self.chat_screen = ChatScreen(link, self.roster, opening.outset)
         self.chat = self.chat_screen.chat
         self._began_at: dict[str, float] = {}
+        self._is_in_front = True
         self._typed_ahead: list[events.Event] | None = []
 
     def get_default_screen(self) -> Screen[None]:
         return self.chat_screen
 
     async def on_event(self, event: events.Event) -> None:
-        """Textual drops what is typed before anything has the focus."""
+        """Textual drops input while no widget has the focus: at the start, and in a window that is not in front.
+
+        That is where a dragged file lands, so Textual is not told about the window.
+        """
+        if isinstance(event, events.AppFocus | events.AppBlur | events.Key | events.MouseDown):
+            self._is_in_front = not isinstance(event, events.AppBlur)
+        if isinstance(event, events.AppFocus | events.AppBlur):
+            return
         if self._typed_ahead is not None and isinstance(event, events.Key | events.Paste):
             self._typed_ahead.append(event)
         else:
@@ -96,36 +105,49 @@ class BanyanApp(App[None]):
             await self.on_event(event)
 
     async def _open(self) -> None:
-        opening, chat = self._opening, self.chat
+        chat, task = self.chat, self._opening.task
+        if not task:
+            await self._prepare()
+            if chat.unapplied:
+                await chat.configure(**chat.unapplied)
+            return
+        chat.editor.past.add(task)
         try:
-            if opening.session:
-                if opening.outset.options and not opening.task:
-                    await chat.configure(**opening.outset.options)
-            elif not opening.command and await self._has_no_model():
-                from banyan.tui.welcome import choose_provider
-
-                await choose_provider(chat, "Welcome to Banyan. Where should the model come from?")
-                if await self._has_no_model():
-                    return chat.give_back(opening.task)
-            if opening.command:
-                await self.chat_screen.submit(opening.command)
+            with chat.delivering(task):
+                if not await self._prepare():
+                    raise UsageError("Nothing was chosen, so the task was not sent.")
+                await chat.send(task)
         except BaseException:
-            chat.give_back(opening.task)
+            chat.give_back(task)
             raise
-        if task := opening.task:
-            chat.editor.past.add(task)
-            options = opening.outset.options if chat.conversation else {}
-            chat.spawn(lambda: chat.send_or_give_back(task, **options))
+
+    async def _prepare(self) -> bool:
+        """Have a session or a model chosen, if one is needed. Returns whether it was."""
+        opening, chat = self._opening, self.chat
+        if opening.command:
+            await self.chat_screen.submit(opening.command)
+        if opening.command or opening.session:
+            chat.unapplied = dict(opening.outset.options) if chat.conversation else {}
+            return bool(chat.conversation)
+        if not await self._has_no_model():
+            return True
+        from banyan.tui.welcome import choose_provider
+
+        await choose_provider(chat, "Welcome to Banyan. Where should the model come from?")
+        return not await self._has_no_model()
 
     async def _has_no_model(self) -> bool:
         """Whether the embedded model would be used, though nobody has chosen it."""
-        settings, link = await self.chat.update_status(), self.chat.link
+        settings, link = await self.chat.inspector.update(), self.chat.link
         if settings.model != "local":
             return False
         from banyan.runtime.config import session_settings
 
         chosen, _ = session_settings(link.home, Path(link.origin.cwd), link.env, self.chat.outset.options)
         return not chosen.model
+
+    async def action_quit(self) -> None:
+        self.chat.leave()
 
     def action_agents(self) -> None:
         from banyan.tui.agents import NEW, AgentsScreen
@@ -136,7 +158,8 @@ class BanyanApp(App[None]):
             if session is not None and session != current:
                 self.chat.attach(None if session == NEW else session)
 
-        self.push_screen(AgentsScreen(self.chat.link, self.roster, current), chosen)
+        if self.screen is self.chat_screen:  # The key may have been pressed twice.
+            self.push_screen(AgentsScreen(self.chat.link, self.roster, current), chosen)
 
     def _roster_changed(self, moves: list[tuple[AgentView, AgentView]]) -> None:
         self.chat.notice_roster()
@@ -157,13 +180,16 @@ class BanyanApp(App[None]):
         elif is_at_work(old) and new.status != "interrupted":
             is_watched = not self.chat.agent or self.chat.agent.tree == new.id
             took_s = now - self._began_at.pop(new.id, now - (time.time() - new.created_at))
-            if is_watched and (not self.app_focus or took_s > _WORTH_A_BELL_S):
+            if is_watched and (not self._is_in_front or took_s > _WORTH_A_BELL_S):
                 self._alert(f"{new.name} {'has failed' if new.condition == 'failed' else 'is done'}")
 
     def _alert(self, text: str) -> None:
         self.bell()
-        if self._driver and not self.app_focus:
-            self._driver.write(f"\x1b]9;Banyan: {harmless(one_line(text, 100))}\a")
+        if self._driver and not self._is_in_front:
+            notice = f"\x1b]9;Banyan: {harmless(one_line(text, 100))}\a"
+            if "TMUX" in self.chat.link.env:  # It drops what it does not know, unless asked to pass it on.
+                notice = f"\x1bPtmux;\x1b{notice}\x1b\\"
+            self._driver.write(notice)
 
     @property
     def crash(self) -> Exception | None:

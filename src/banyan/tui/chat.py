@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -13,15 +14,16 @@ from textual.screen import Screen
 
 from banyan.core import commands as c
 from banyan.core import events as ev
-from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
+from banyan.core.errors import ConsentNeeded, UsageError
 from banyan.core.messages import Image
 from banyan.core.settings import Settings
 from banyan.core.version import VERSION
-from banyan.core.views import AgentView, ContextView, SessionDetail
+from banyan.core.views import AgentView
 from banyan.tui import look, work
 from banyan.tui.blocks import Block, Card, Cell, Note
 from banyan.tui.conversation import Conversation
 from banyan.tui.editor import Editor, History
+from banyan.tui.inspector import Inspector
 from banyan.tui.link import Link
 from banyan.tui.roster import Roster
 from banyan.tui.sheets import Choice, Picker
@@ -30,14 +32,6 @@ from banyan.tui.story import Story
 T = TypeVar("T")
 Mode = Literal["steer", "follow_up"]
 
-_CHANGE_THE_STATUS = (
-    ev.Configured,
-    ev.Compacted,
-    ev.GoalChanged,
-    ev.ApprovalAsked,
-    ev.ApprovalAnswered,
-    ev.Settled,
-)
 _OF_ONE_TASK = ("goal", "gate", "autonomous")
 
 
@@ -59,17 +53,18 @@ class Chat:
         self.screen, self.link, self.roster, self.outset, self.changed = screen, link, roster, outset, changed
         self.editor = Editor(History(link.home.path / "typed.jsonl"))
         self.conversation: Conversation | None = None
-        self.settings: Settings | None = None
-        self.context: ContextView | None = None
-        self.detail: SessionDetail | None = None
+        self.inspector = Inspector(link, None, lambda: self.outset.options, changed)
+        self.unapplied: dict[str, Any] = {}
+        """Flags that the session in view has yet to take. No message reaches it without them."""
         self.sending: list[str] = []
         """Messages on their way to the daemon."""
         self.errands: list[str] = []
         """What this client is waiting for, in words."""
         self.shells: list[Cell] = []
         self._blank = Story()
-        self._is_stale, self._in_order = asyncio.Event(), asyncio.Lock()
-        self._must_inspect, self._may_download = True, False
+        self.is_leaving = False
+        """The person has asked to leave, and a message is still on its way."""
+        self._in_order, self._may_download = asyncio.Lock(), False
         self._asked: set[int] = set()
         self._warned: set[str] = set()
 
@@ -89,7 +84,8 @@ class Chat:
 
     @property
     def approval(self) -> ev.ApprovalAsked | None:
-        return next(iter(self.detail.approvals), None) if self.detail else None
+        detail = self.inspector.detail
+        return detail.approvals[0] if detail and detail.approvals else None
 
     def spawn(
         self, job: Callable[[], Awaitable[object]], group: str = "errand", *, replaces: bool = False
@@ -127,14 +123,15 @@ class Chat:
         """Show a session, or with None, get ready for a new one."""
         self.screen.workers.cancel_group(self.screen, "follow")
         self.conversation = Conversation(self.link, session, self._heard) if session else None
-        self.context = self.detail = None
-        self._blank, self._asked = Story(), set()
+        settings = self.inspector.settings  # Shown until the new ones come.
+        self.inspector = Inspector(self.link, self.conversation, lambda: self.outset.options, self._inspected)
+        self.inspector.settings = settings
+        self._blank, self._asked, self.unapplied = Story(), set(), {}
         if self.conversation:
             self.spawn(partial(self._follow, self.conversation), "follow")
         else:
             self.show(_banner(self.link.origin.cwd, self.link.env.get("HOME")))
-        self.spawn(self._keep_status, "follow")
-        self._reinspect()
+        self.spawn(partial(self.inspector.keep_current, self.complain), "follow")
         self.changed()
 
     async def _follow(self, conversation: Conversation) -> None:
@@ -149,54 +146,17 @@ class Chat:
     def notice_roster(self) -> None:
         family = [self.agent, *self.roster.below(self.agent.id)] if self.agent else []
         if self.approval or any(each.condition == "needs_you" for each in family):
-            self._is_stale.set()
-
-    def _reinspect(self) -> None:
-        self._must_inspect = True
-        self._is_stale.set()
+            self.inspector.outdate(only_detail=True)
 
     def _heard(self, events: list[ev.Event]) -> None:
         for event in events:
-            if (
-                isinstance(event, ev.Replied)
-                and self.context
-                and self.context.window
-                and event.context_tokens
-            ):
-                self.context = replace(self.context, tokens=event.context_tokens)
-            elif isinstance(event, (ev.Replied, *_CHANGE_THE_STATUS)):
-                self._reinspect()
+            self.inspector.hear(event)
         if not events:
             self._asked.clear()
-            self._reinspect()
+            self.inspector.outdate()
         self.changed()
 
-    async def _keep_status(self) -> None:
-        while await self._is_stale.wait():
-            if self.conversation:
-                await self.conversation.is_loaded.wait()
-            self._is_stale.clear()
-            is_whole, self._must_inspect = self._must_inspect, False
-            try:
-                await (self.update_status() if is_whole else self._update_detail())
-            except UsageError as error:
-                self.complain(str(error))
-            except BanyanError:
-                await self.link.until_back()
-                self._reinspect()
-
-    async def update_status(self) -> Settings:
-        if self.conversation:
-            await self._update_detail()
-            self.context = await self.link.ask(c.Inspect(self.session), ContextView)
-            self.settings = self.context.settings
-        else:
-            self.settings = await self.link.ask(c.Preview(self.link.origin, self.outset.options), Settings)
-        self.changed()
-        return self.settings
-
-    async def _update_detail(self) -> None:
-        self.detail = await self.link.ask(c.Show(self.session), SessionDetail)
+    def _inspected(self) -> None:
         if (asked := self.approval) and asked.id not in self._asked:
             self._asked.add(asked.id)
             who = self.roster.agents.get(asked.session)
@@ -210,12 +170,14 @@ class Chat:
             from banyan.models.catalog import pending_download
             from banyan.runtime.models import is_embedded, with_model
 
-            is_local = is_embedded(with_model(self.settings or Settings(), options["model"]))
+            is_local = is_embedded(with_model(self.inspector.settings or Settings(), options["model"]))
             if is_local and (download := pending_download(options["model"], self.link.env)):
                 await self._ask_to_download(download)
-        async with self._in_order:
-            if self.conversation:
-                await self.link.ask(c.Configure(self.session, self.link.origin, options), object, self.say)
+        async with self._turn() as (session, unapplied):
+            if session:
+                await self.link.ask(c.Configure(session, self.link.origin, options), object, self.say)
+                for name in options:
+                    unapplied.pop(name, None)
                 options = {name: value for name, value in options.items() if name not in _OF_ONE_TASK}
             else:
                 await self.link.do(c.Preview(self.link.origin, self.outset.options | options))
@@ -225,22 +187,23 @@ class Chat:
                 if names_provider(options["model"]):
                     del self.outset.options["base_url"]
             self.outset.options |= options
-        await self.update_status()
+        await self.inspector.update()
 
     async def send(
         self, text: str, mode: Mode = "steer", goal_budget: int | None = None, **options: Any
     ) -> None:
         from banyan.tui.files import images_in
 
-        self.sending.append(text)
-        self.changed()
-        try:
-            async with self._in_order:
+        with self.delivering(text):
+            async with self._turn() as (session, unapplied):
                 outset, origin = self.outset, self.link.origin
                 images = (*outset.images, *images_in(text, origin.cwd))
-                if self.conversation:
-                    send = c.Send(self.session, text, origin, mode, options, outset.inputs, images=images)
+                if session:
+                    send = c.Send(
+                        session, text, origin, mode, unapplied | options, outset.inputs, images=images
+                    )
                     await self.link.ask(replace(send, goal_budget=goal_budget), int, self.say)
+                    unapplied.clear()
                 else:
                     task = "\n\n".join([text, *outset.notes])
                     options = outset.options | options
@@ -249,9 +212,41 @@ class Chat:
                         replace(start, ask_before_download=not self._may_download, goal_budget=goal_budget)
                     )
                 self.outset = Outset({k: v for k, v in outset.options.items() if k not in _OF_ONE_TASK})
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[tuple[str | None, dict[str, Any]]]:
+        """Wait for earlier messages. Gives the session that was in view, or else the one that they started."""
+        conversation, unapplied = self.conversation, self.unapplied
+        async with self._in_order:
+            conversation = conversation or self.conversation
+            yield conversation.session if conversation else None, unapplied
+
+    @contextmanager
+    def delivering(self, text: str) -> Iterator[None]:
+        """Show a message as on its way. Leaving waits for it, and is called off if it fails."""
+        self.sending.append(text)
+        self.changed()
+        try:
+            yield
+        except BaseException:
+            self.is_leaving = False
+            raise
         finally:
             self.sending.remove(text)
             self.changed()
+        if self.is_leaving and not self.sending:
+            self.screen.app.exit()
+
+    def leave(self) -> None:
+        """Asked a second time, it does not wait."""
+
+        async def leave() -> None:  # As work, so that it comes after an Enter just before it.
+            if self.is_leaving or not self.sending:
+                self.screen.app.exit()
+            self.is_leaving = True
+            self.changed()
+
+        self.spawn(leave, "leave")
 
     async def send_or_give_back(self, text: str, mode: Mode = "steer", **options: Any) -> None:
         """A message that does not reach the agent returns to the editor."""
@@ -317,10 +312,13 @@ class Chat:
             self.give_back(await self.link.ask(c.Withdraw(self.session, max(self.conversation.queued)), str))
 
     def interrupt(self) -> None:
-        if self.errands or self.shells or (self.sending and not self.conversation):
-            self.screen.workers.cancel_group(self.screen, "errand")
-        elif self.conversation:
-            self.spawn(partial(self.link.do, c.Interrupt(self.session)), "interrupt")
+        async def interrupt() -> None:  # As work, so that it comes after an Enter just before it.
+            if self.errands or self.shells or (self.sending and not self.conversation):
+                self.screen.workers.cancel_group(self.screen, "errand")
+            elif self.conversation:
+                await self.link.do(c.Interrupt(self.session))
+
+        self.spawn(interrupt, "interrupt")
 
 
 def _banner(cwd: str, home: str | None) -> Card:

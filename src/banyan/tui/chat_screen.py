@@ -1,6 +1,8 @@
 """The conversation: its layout and its keys."""
 
+import asyncio
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
@@ -10,7 +12,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 from textual.screen import Screen
 from textual.strip import Strip
-from textual.timer import Timer
 
 from banyan.core import commands as c
 from banyan.core.errors import UsageError
@@ -58,7 +59,7 @@ class ChatScreen(Screen[None]):
         self.editor, self.transcript, self.completion = self.chat.editor, Transcript(), Completion(self.chat)
         self._panels = Panel(partial(status.above_editor, self.chat)), Panel(self._below_editor)
         self._is_due = False
-        self._tick: Timer | None = None
+        self._tick: asyncio.TimerHandle | None = None
         self._flash = ""
 
     def compose(self) -> ComposeResult:
@@ -73,7 +74,11 @@ class ChatScreen(Screen[None]):
         """Draw soon. Changes that come together are drawn once."""
         if not self._is_due and self.is_running:
             self._is_due = True
-            self.set_timer(_FRAME_S, self._draw)
+            self._after(_FRAME_S, self._draw)
+
+    def _after(self, delay_s: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
+        """`set_timer` never fires if the process is held up as it starts, which would freeze the screen."""
+        return asyncio.get_running_loop().call_later(delay_s, self.call_next, callback)
 
     def flash(self, text: str) -> None:
         """Show this in place of the status line, until the next edit."""
@@ -93,8 +98,8 @@ class ChatScreen(Screen[None]):
         for panel in self._panels:
             panel.redraw()
         if self._tick:
-            self._tick.stop()
-        self._tick = self.set_timer(status.TICK_S, self._draw) if status.is_moving(self.chat) else None
+            self._tick.cancel()
+        self._tick = self._after(status.TICK_S, self._draw) if status.is_moving(self.chat) else None
 
     def _below_editor(self, width: int) -> list[Strip]:
         rule = look.line(Text("─" * width, look.MUTED), width)
@@ -141,7 +146,8 @@ class ChatScreen(Screen[None]):
             return self.editor.complete("\\", "\n")
         self.action_submit("steer")
 
-    def action_tab(self) -> None:
+    async def action_tab(self) -> None:
+        await self.completion.catch_up()
         if self.completion.is_open:
             self.completion.accept()
         elif self.chat.agent and is_at_work(self.chat.agent):
@@ -212,17 +218,17 @@ class ChatScreen(Screen[None]):
         elif self.editor.text:
             self.editor.take()
         elif self._flash == leaving:
-            self.app.exit()
+            self.chat.leave()
         else:
             self.chat.interrupt()
             self.flash(leaving)
-            self.set_timer(3, lambda: self.flash(""))
+            self._after(3, lambda: self.flash(""))
 
     def action_delete_or_quit(self) -> None:
         if self.editor.text:
             self.editor.action_delete_right()
         else:
-            self.app.exit()
+            self.chat.leave()
 
     def action_edit(self) -> None:
         from banyan.tui import shell
@@ -242,6 +248,6 @@ class ChatScreen(Screen[None]):
         choices = [
             Choice(each, one_line(each, 200)) for each in dict.fromkeys(reversed(self.editor.past.entries))
         ]
-        self.app.push_screen(
-            Picker("Earlier messages", choices), lambda text: self.editor.put(text) if text else None
-        )
+        if self.is_active:
+            picker = Picker("Earlier messages", choices)
+            self.app.push_screen(picker, lambda text: self.editor.put(text) if text else None)

@@ -2,11 +2,13 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from rich.text import Text
 from textual.strip import Strip
 
+from banyan.core.errors import BanyanError
 from banyan.tui import look
 from banyan.tui.chat import Chat
 
@@ -28,7 +30,7 @@ class Completion:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         self.offers: list[Offer] = []
-        self._word, self._index = "", 0
+        self._typed, self._word, self._index = "", "", 0
         self._commands: dict[str, Command] | None = None
         self._files: list[str] | None = None
 
@@ -43,8 +45,14 @@ class Completion:
         else:
             word, offers, self._commands, self._files = "", [], None, None
         if offers or self.offers:
-            self.offers, self._word, self._index = offers, word, 0
             self._chat.changed()
+        self.offers, self._typed, self._word, self._index = offers, typed, word, 0
+
+    async def catch_up(self) -> None:
+        """For a key that has come before the offers for the letters ahead of it."""
+        if self._typed != self._chat.editor.before_cursor:
+            with suppress(BanyanError, OSError):  # The update that is under way reports it.
+                await self.update()
 
     def _of_commands(self, name: str, argument: str | None) -> list[Offer]:
         from banyan.tui import slash
@@ -69,7 +77,7 @@ class Completion:
     @property
     def is_open(self) -> bool:
         """False too while the offers are those of an earlier keystroke."""
-        return bool(self.offers) and self._chat.editor.before_cursor.endswith(self._word or " ")
+        return bool(self.offers) and self._chat.editor.before_cursor == self._typed
 
     @property
     def adds_to_word(self) -> bool:
@@ -79,9 +87,8 @@ class Completion:
     @property
     def is_sure(self) -> bool:
         """Whether the selected offer is the only one or was chosen, and needs nothing after it."""
-        return (len(self.offers) == 1 or bool(self._index)) and not self.offers[self._index].hint[
-            :1
-        ].isalpha()
+        needs_argument = self.offers[self._index].hint[:1].isalpha()
+        return (len(self.offers) == 1 or bool(self._index)) and not needs_argument
 
     def move(self, by: int) -> None:
         self._index = (self._index + by) % len(self.offers)

@@ -12,6 +12,7 @@ from textual.widgets import TextArea
 
 from banyan.core.display import harmless
 from banyan.store.home import private, write_private
+from banyan.tui.keys import act_at_once
 
 _MOST_HISTORY = 1000
 _MOST_PASTED_LINES, _MOST_PASTED_CHARS = 10, 1000
@@ -100,13 +101,7 @@ class Editor(TextArea):
         self.replace(whole, (row, column - len(typed)), (row, column), maintain_selection_offset=False)
 
     async def _on_key(self, event: events.Key) -> None:
-        """Textual runs bindings apart from typing, so a fast Enter could overtake the letters before it."""
-        for owner in () if event.is_printable else (self.screen, self):
-            for binding in owner._bindings.key_to_bindings.get(event.key, [])[:1]:
-                event.prevent_default()
-                event.stop()
-                await owner.run_action(binding.action)
-                return
+        await act_at_once(event, self.screen, self)
 
     async def _on_paste(self, event: events.Paste) -> None:
         event.prevent_default()

@@ -67,9 +67,9 @@ def line(left: Text | str, width: int, right: Text | str = "") -> Strip:
     return Strip.join([start, _strip(" " * (width - start.cell_length - end.cell_length)), end])
 
 
-def column(text: Text, width: int, *, right: bool = False) -> Text:
+def column(text: Text, width: int) -> Text:
     text.truncate(width, overflow="ellipsis")
-    text.align("right" if right else "left", width)
+    text.align("left", width)
     return text
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
@@ -14,6 +15,7 @@ from textual.widgets import Input
 
 from banyan.tui import look
 from banyan.tui.canvas import Panel, Rows
+from banyan.tui.keys import act_at_once
 
 T = TypeVar("T")
 
@@ -35,6 +37,9 @@ class Field(Input):
         super().__init__(value, placeholder, password=password, compact=True, select_on_focus=False)
         self.cursor_blink = False
 
+    async def _on_key(self, event: events.Key) -> None:
+        await act_at_once(event, self)
+
 
 class Sheet(ModalScreen[T | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,ctrl+c", "dismiss", priority=True)]
@@ -47,6 +52,10 @@ class Sheet(ModalScreen[T | None]):
     async def answer(self) -> T | None:
         """Show it, and wait. Only a worker can."""
         return await self.app.push_screen_wait(self)
+
+    def _close(self, answer: T | None) -> None:
+        if self.is_active:  # Enter may have been pressed twice.
+            self.dismiss(answer)
 
     def _heading(self, width: int) -> list[Strip]:
         text = look.wrap(look.plain(self._text, look.MUTED), width) if self._text else []
@@ -70,7 +79,7 @@ class Question(Sheet[str]):
             yield Panel(lambda width: [Strip.blank(0), look.line(look.hints(keys, width), width)])
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip() or None)
+        self._close(event.value.strip() or None)
 
 
 class Picker(Sheet[T]):
@@ -119,6 +128,6 @@ class Picker(Sheet[T]):
 
     def action_choose(self) -> None:
         if self._rows.selected:
-            self.dismiss(self._rows.selected.value)
+            self._close(self._rows.selected.value)
 
     on_rows_chosen = on_input_submitted = action_choose

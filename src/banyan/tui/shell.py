@@ -41,10 +41,9 @@ class _Output(asyncio.SubprocessProtocol):
 
 async def run(cell: Cell, cwd: str, env: Mapping[str, str], changed: Callable[[], None]) -> int:
     """Run the cell's command, and end the cell. Cancelling kills its process group."""
-    output = _Output(cell, changed)
-    status = "error"
-    try:
-        process, _ = await asyncio.get_running_loop().subprocess_exec(
+    output, status = _Output(cell, changed), "error"
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
             lambda: output,
             *(env.get("SHELL") or "/bin/sh", "-c", cell.code),
             stdin=subprocess.DEVNULL,
@@ -53,20 +52,24 @@ async def run(cell: Cell, cwd: str, env: Mapping[str, str], changed: Callable[[]
             env=env,
             start_new_session=True,
         )
-        try:
-            await output.exited.wait()
-            with suppress(TimeoutError):  # What it left in the background may hold the pipe for ever.
-                await asyncio.wait_for(output.closed.wait(), 0.3)
-            code = process.get_returncode() or 0
-            status = f"exit {code}" if code else "ok"
-            return code
-        except asyncio.CancelledError:
-            status = "interrupted"
-            with suppress(ProcessLookupError):
-                os.killpg(process.get_pid(), signal.SIGKILL)
-            raise
-        finally:
-            process.close()
+    )
+    try:
+        process, _ = await asyncio.shield(starting)  # Cancelled, it would kill the shell alone.
+        await output.exited.wait()
+        with suppress(TimeoutError):  # What it left in the background may hold the pipe for ever.
+            async with asyncio.timeout(0.3):
+                await output.closed.wait()
+        process.close()
+        code = process.get_returncode() or 0
+        status = f"exit {code}" if code else "ok"
+        return code
+    except asyncio.CancelledError:
+        status = "interrupted"
+        process, _ = await starting
+        with suppress(ProcessLookupError):
+            os.killpg(process.get_pid(), signal.SIGKILL)
+        process.close()
+        raise
     finally:
         cell.end(status, output.ends.text(), time.time() - cell.started_at)
         changed()

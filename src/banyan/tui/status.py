@@ -67,6 +67,10 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
         return look.wrap(
             plain(f"{chat.roster.problem} Waiting for it; a message starts it.", WARNING), width, alarm
         )
+    if chat.is_leaving:
+        return row(
+            spinner, chat.story.progress or "Leaving once your message is sent", ("ctrl+d", "leave now")
+        )
     if chat.shells:
         return row(spinner, "Running your command", ("esc", "kill it"))
     if chat.errands:
@@ -114,7 +118,7 @@ def status_line(chat: Chat, width: int, keys: list[tuple[str, str]]) -> Strip:
 
 
 def _facts(chat: Chat) -> list[Text]:
-    settings, context = chat.settings, chat.context
+    settings, context, detail = chat.inspector.settings, chat.inspector.context, chat.inspector.detail
     if not settings:
         return [Text()]
     model = settings.model or (context.model if context else settings.base_url) or ""
@@ -135,9 +139,9 @@ def _facts(chat: Chat) -> list[Text]:
         facts.append(
             Text(f"tree {look.dollars(whole.cost_usd or None) or look.count(look.tokens(whole))}", MUTED)
         )
-    sandbox = chat.detail.sandbox if chat.detail else settings.sandbox or "workspace"
+    sandbox = detail.sandbox if detail else settings.sandbox or "workspace"
     facts.append(Text("no sandbox", WARNING) if sandbox.startswith("off") else Text(sandbox, MUTED))
-    if (goal := chat.detail and chat.detail.goal) and goal["status"] != "complete":
+    if (goal := detail and detail.goal) and goal["status"] != "complete":
         facts.append(plain(f"goal {goal['status'].replace('_', ' ')}", look.INFO))
     if settings.gate or settings.autonomous:
         facts.append(Text("gated" if settings.gate else "autonomous", look.INFO))

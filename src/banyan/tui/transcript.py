@@ -146,6 +146,7 @@ class Transcript(Canvas):
 
     async def _on_click(self, event: events.Click) -> None:
         event.prevent_default()  # Textual would select the whole transcript on a double click.
+        self.redraw()  # A streamed block may have gone since the last frame.
         if event.y < len(self._places) and not self.text_selection:
             block = self.story.blocks[self._places[event.y][0]]
             block.opened = not self._is_open(block)

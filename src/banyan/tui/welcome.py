@@ -76,7 +76,7 @@ async def _follow(chat: Chat, way: str) -> dict[str, Any] | None:
 
 async def pick_model(chat: Chat, provider: str = "", base_url: str | None = None) -> dict[str, Any] | None:
     """The settings that select the chosen model."""
-    current = chat.settings
+    current = chat.inspector.settings
     listing = accounts.usable_models(
         chat.link.home, chat.link.env, base_url or (current.base_url if current else None)
     )

@@ -107,4 +107,4 @@ async def _help(chat: Chat, _: str) -> None:
 @commands.add("quit exit")
 async def _quit(chat: Chat, _: str) -> None:
     """Leave. The agent goes on"""
-    chat.screen.app.exit()
+    chat.leave()

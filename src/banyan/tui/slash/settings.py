@@ -27,7 +27,7 @@ _SETTABLE = tuple(
 
 async def _choose(chat: Chat, setting: str, value: str, meanings: dict[str, str]) -> None:
     if not value:
-        now = getattr(await chat.update_status(), setting)
+        now = getattr(await chat.inspector.update(), setting)
         choices = [Choice(name, name, meaning) for name, meaning in meanings.items()]
         start = list(meanings).index(now) if now in meanings else 0
         value = await Picker(setting.capitalize(), choices, start=start).answer() or ""
@@ -67,7 +67,7 @@ async def _set(chat: Chat, arguments: str) -> None:
     """Show the settings, or change one, such as max-cost"""
     name, value = first_word(arguments.replace("=", " ", 1) if "=" in first_word(arguments)[0] else arguments)
     if not name:
-        now, usual = await chat.update_status(), Settings()
+        now, usual = await chat.inspector.update(), Settings()
         changed = [each for each in now.__struct_fields__ if getattr(now, each) != getattr(usual, each)]
         rows = [f"{each.replace('_', '-')} = {as_text(to_builtins(getattr(now, each)))}" for each in changed]
         return chat.show(Card("Settings that differ from the defaults", rows))
@@ -81,5 +81,5 @@ async def _set(chat: Chat, arguments: str) -> None:
 async def _max_depth(chat: Chat, depth: str) -> None:
     """Set how deep children may nest"""
     if not depth:
-        return chat.say(f"max-depth = {(await chat.update_status()).max_depth}")
+        return chat.say(f"max-depth = {(await chat.inspector.update()).max_depth}")
     await _set(chat, f"max-depth {depth}")

@@ -27,8 +27,8 @@ async def _goal(chat: Chat, arguments: str) -> None:
     """Work until a goal is met; or pause, resume, clear it"""
     word = arguments.lower()
     if word in _SHOW:
-        await chat.update_status()
-        if not (goal := chat.detail and chat.detail.goal):
+        await chat.inspector.update()
+        if not (goal := chat.inspector.detail and chat.inspector.detail.goal):
             return chat.say("There is no goal. Set one with /goal TEXT.")
         most = "" if goal["token_budget"] is None else f" of {goal['token_budget']:,}"
         title = f"Goal: {goal['status'].replace('_', ' ')}, {goal['tokens_used']:,}{most} tokens so far"
@@ -51,12 +51,12 @@ async def _goal(chat: Chat, arguments: str) -> None:
 @commands.add("gate", "[COMMAND|off]", ("off",))
 async def _gate(chat: Chat, command: str) -> None:
     """Go on after each turn until a command passes"""
-    gates = (await chat.update_status()).gate
+    gates = (await chat.inspector.update()).gate
     if command.lower() in _END:
         await chat.configure(gate=[], autonomous=False)
     elif command.lower() not in _SHOW:
         await chat.configure(gate=list(dict.fromkeys([*gates, command])))
-    gates = (await chat.update_status()).gate
+    gates = (await chat.inspector.update()).gate
     chat.say(f"Work ends only when this passes: {'; '.join(gates)}" if gates else "There is no gate.")
 
 
@@ -65,7 +65,7 @@ async def _autonomous(chat: Chat, switch: str) -> None:
     """Go on after each turn until a limit is reached"""
     if switch.lower() not in _SHOW:
         await chat.configure(autonomous=switch)
-    chat.say(f"Autonomous mode is {'on' if (await chat.update_status()).autonomous else 'off'}.")
+    chat.say(f"Autonomous mode is {'on' if (await chat.inspector.update()).autonomous else 'off'}.")
 
 
 @commands.add("heartbeat heartbeats", "[5m TEXT|cancel]", ("list", "cancel"))
@@ -91,6 +91,8 @@ async def _heartbeat(chat: Chat, arguments: str) -> None:
             await chat.link.do(c.CancelSchedule(key))
     elif word.lower() in ("pause", "resume") and not rest:
         raise UsageError("/heartbeat cancel ends the heartbeats, and /heartbeat 5m TEXT adds one.")
+    elif re.fullmatch(r"[\d.]+", word):  # "10 minutes" would be every ten seconds.
+        raise UsageError(f"Give the interval with its unit, as in /heartbeat {word}m TEXT.")
     else:
         when, instruction = (word, rest) if word[0].isdigit() else ("5m", arguments)
         await chat.link.do(c.AddSchedule(chat.session, instruction, when, chat.link.origin))

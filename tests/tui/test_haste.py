@@ -1,0 +1,97 @@
+"""Keys that come in a burst, a machine that is busy, and a window that is not in front."""
+
+import itertools
+
+from textual import events, timer
+
+from banyan.core import commands
+from banyan.tui.chat import Outset
+from support.lab import until
+from support.model_server import reply
+
+
+def numbered(seen):
+    return reply(f"Reply {seen.step}.")
+
+
+async def test_drawing_goes_on_when_the_process_is_held_up(lab, at_terminal, monkeypatch):
+    """Textual drops a one-shot timer whose time has passed before it first sleeps."""
+    calls, now = itertools.count(), timer._time.get_time
+    lab.server.script = numbered
+    async with at_terminal(lab) as person:
+        monkeypatch.setattr(timer._time, "get_time", lambda: now() + next(calls) // 5 * 0.3)
+        for step in range(4):
+            await person.finishes("more", f"Reply {step}.")
+
+
+async def test_a_burst_of_keys_keeps_its_order_and_acts_once(lab, at_terminal):
+    run = await lab.run(numbered, name="job")
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.sees("Reply 0.")
+        person.press(*"/thinking m")
+        await person.sees("minimal")
+        await person.does("edium", "Thinking: medium.")
+        person.press("left", "left")
+        await person.sees("m message")
+        assert len(person.app.screen_stack) == 2
+        person.press("m")
+        await person.sees("To job")
+        person.press(*"onx", "backspace", *"ce", "enter", "enter")
+        await person.sees("Reply 1.")
+    assert [seen.last for seen in lab.turns()[1:]] == ["once"]
+
+
+async def test_a_file_can_be_dropped_on_a_window_that_is_not_in_front(lab, at_terminal):
+    async with at_terminal(lab) as person:
+        person.app.post_message(events.AppBlur())
+        person.app.post_message(events.Paste("/shots/one.png"))
+        await person.sees("> /shots/one.png")
+
+
+async def test_leaving_waits_for_a_message_that_is_on_its_way(lab, at_terminal):
+    lab.server.script = numbered
+    for opening, keys in (({"task": "given"}, ()), ({}, (*"typed", "enter"))):
+        async with at_terminal(lab, **opening) as person:
+            person.press(*keys, "ctrl+d")
+            await until(lambda: person.app._exit)
+            assert person.chat.conversation
+    assert [each.task for each in await lab.runtime.sessions()] == ["given", "typed"]
+
+    (lab.project / "empty.png").touch()
+    async with at_terminal(lab) as person:
+        async with person.chat._in_order:  # As a slow daemon would.
+            person.press(*"see empty.png", "enter", "ctrl+d")
+            await person.sees("Leaving once your message is sent")
+        await person.sees("is not an image", "> see empty.png")
+        assert not person.app._exit
+
+
+async def test_a_message_goes_to_the_session_that_it_was_typed_in(lab, at_terminal):
+    first, second = [(await lab.run(numbered)).session.id for _ in range(2)]
+    async with at_terminal(lab, session=first) as person:
+        async with person.chat._in_order:  # As a slow message before it would.
+            await person.does("for the first", "Sending: for the first")
+            person.chat.attach(second)
+        await until(lambda: not person.chat.sending)
+    [hit, *_] = await lab.runtime._execute(commands.Search("for the first", 5), list)
+    assert hit.session == first
+
+
+async def test_a_limit_on_the_command_line_reaches_the_session_that_is_resumed(lab, at_terminal):
+    session = (await lab.run(numbered)).session.id
+    async with at_terminal(lab, command="/resume", outset=Outset({"max_tokens": "70k"})) as person:
+        await person.sees("Resume a session")
+        await person.does("", "Reply 0.", "/70k tok")
+        await until(lambda: lab.runtime._service._scheduler.session(session).settings.max_tokens == 70_000)
+
+    (lab.project / "empty.png").touch()
+    outset = Outset({"max_tokens": "80k"})
+    async with at_terminal(lab, session=session, task="see empty.png", outset=outset) as person:
+        await person.sees("is not an image", "> see empty.png")
+        person.press("ctrl+c")
+        await person.does("without it", "Reply 1.", "/80k tok")
+
+    async with at_terminal(lab, command="/resume", task="for an old one") as person:
+        await person.sees("Resume a session")
+        person.press("escape")
+        await person.sees("> for an old one")
