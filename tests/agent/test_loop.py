@@ -83,6 +83,9 @@ async def test_w2_keep_alives_are_not_progress(lab, events, setting):
     run = await lab.run(lambda seen: next(script, reply("ok")), **{setting: 0.3})
     assert run.ending == ("done", "ok")
     assert "silent" in run.of("retrying")[0].reason
+    silent = run.of("call_ended")[0]
+    assert silent.estimated
+    assert silent.usage.input_tokens > 0
 
 
 async def test_w2_a_stalled_call_can_be_stopped(lab):

@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from banyan.core.errors import ProviderError, ProviderFault
-from banyan.models.history import valid_unicode
+from banyan.core.text import valid_unicode
 
 _MAX_MESSAGE_CHARS = 600
 

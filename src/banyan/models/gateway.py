@@ -140,6 +140,7 @@ class _Attempt:
         self._payer, self._model, self._call, self._guess = payer, model, call, guess
         self._size = 0
         self._streamed: list[str] = []
+        self._timed_out = False
 
     async def make(self, output_tokens: int) -> Answer:
         payer, call, provider = self._payer, self._call, self._model.provider
@@ -187,15 +188,16 @@ class _Attempt:
             async with asyncio.timeout(settings.first_token_timeout) as deadline:
                 return await self._model.provider.complete(request, on_delta)
         except TimeoutError:
+            self._timed_out = True
             waited_s = settings.stall_timeout if self._streamed else settings.first_token_timeout
             raise ProviderError(
                 "transient", f"The model was silent for {format_duration(waited_s)}."
             ) from None
 
     def _broken(self, error: BaseException, started: int) -> CallEnded:
-        """A refusal is free. A call that was cut off, or that failed after it began, is probably billed."""
+        """A refusal is free. A call that was cut off, timed out or failed after it began is probably billed."""
         failed, purpose = isinstance(error, ProviderError), self._call.request.purpose
-        if failed and not self._streamed:
+        if failed and not (self._streamed or self._timed_out):
             return CallEnded(purpose, "failed", Usage(), error=str(error), cause=started)
         usage = self._priced(Tokens(input=self._size, output=text_tokens("".join(self._streamed))))
         outcome: Literal["failed", "cut"] = "failed" if failed else "cut"

@@ -4,6 +4,8 @@ import hashlib
 import re
 from typing import Any
 
+from banyan.core.text import valid_unicode
+
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 NINE_CHARACTER_ID = re.compile(r"[A-Za-z0-9]{9}")
 

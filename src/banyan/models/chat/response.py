@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
+from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
+from banyan.models.estimate import believable
 from banyan.models.failures import stream_failure
-from banyan.models.history import valid_unicode
 from banyan.models.provider import OnDelta, Reply
 
 Json = dict[str, Any]
@@ -158,13 +159,10 @@ def _count(value: object) -> int:
 
 def _from_usage(usage: Json) -> Tokens | None:
     prompt, output = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
-    if not (prompt or output):
-        return None
     details = usage.get("prompt_tokens_details") or {}
     cached = (
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     )
-    cached = min(_count(cached), prompt)
     # xAI and Gemini leave reasoning out of the completion's count, but not out of the total.
     output = max(output, _count(usage.get("total_tokens")) - prompt)
-    return Tokens(prompt - cached, cached, output, _count(details.get("cache_write_tokens")))
+    return believable(prompt, _count(cached), output, _count(details.get("cache_write_tokens")))

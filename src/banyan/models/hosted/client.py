@@ -20,12 +20,13 @@ from pydantic_ai.usage import RequestUsage
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.messages import AssistantMessage
+from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
 from banyan.models import limits, prices
 from banyan.models.endpoint import Endpoint
 from banyan.models.estimate import believable
 from banyan.models.failures import connection_failure, library_failure
-from banyan.models.history import is_blank, valid_unicode
+from banyan.models.history import is_blank
 from banyan.models.hosted.messages import arguments_text, from_response, to_history
 from banyan.models.hosted.sdks import Route, build_route
 from banyan.models.hosted.transport import closing_responses

@@ -18,7 +18,8 @@ from banyan.core.messages import (
     ToolCall,
     ToolResult,
 )
-from banyan.models.history import CallIds, is_blank, never_blank, valid_unicode
+from banyan.core.text import valid_unicode
+from banyan.models.history import CallIds, is_blank, never_blank
 
 # The fields of a part that only its provider understands, and wants back.
 _OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
