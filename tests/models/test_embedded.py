@@ -149,6 +149,15 @@ async def test_a_refused_download_is_its_own_error_and_leaves_nothing(bench, hub
     assert model_processes() == []
 
 
+async def test_a_missing_system_library_is_named_before_any_download(bench, hub, tmp_path, monkeypatch):
+    (tmp_path / "xllamacpp.py").write_text(
+        "raise ImportError('libgomp.so.1: cannot open shared object file')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(UsageError, match="apt install libgomp1"):
+        await bench.open(ModelSpec("local"), hub.env)
+
+
 async def test_a_file_that_is_no_model_is_a_usage_error(bench, tmp_path):
     (tmp_path / "bad.gguf").write_text("not a model")
     with pytest.raises(UsageError, match="did not start"):

@@ -113,6 +113,8 @@ class Preflight:
             files = digest(settings.tools)
             await tools.unload_files()
             await tools.load(settings.tools, files, self._cwd, env)
+            for text in tools.file_warnings:
+                self.warn(text)
         known = tools.mcp.names(None)
         is_named = reload_mcp or old is None or settings.mcp_config != old.mcp_config
         for text in tools.mcp.load(self.access, pinned.mcp, accept=is_named):

@@ -45,6 +45,10 @@ class Toolset:
                 raise UsageError(f"Two tools are named {both.pop()!r}.")
             return True
 
+    @property
+    def file_warnings(self) -> list[str]:
+        return self._files.warnings if self._files else []
+
     async def unload_files(self) -> None:
         files, self._files = self._files, None
         if files:

@@ -48,14 +48,16 @@ def load(path: Path) -> dict[str, Function]:
     return found
 
 
-def load_files(paths: list[str]) -> dict[str, Function]:
-    """A name may not be defined twice, or a file could take the place of a tool that needs approval."""
+def load_files(paths: list[str]) -> tuple[dict[str, Function], list[str]]:
+    """The last file to define a name wins, with a warning: it may displace a tool that needs approval."""
     found: dict[str, Function] = {}
+    warnings = []
     for path in dict.fromkeys(paths):
         for name, tool in load(Path(path)).items():
-            if found.setdefault(name, tool) is not tool:
-                raise UsageError(f"{path} and an earlier file both define the tool {name!r}. Rename one.")
-    return found
+            if found.get(name, tool) is not tool:
+                warnings.append(f"The tool {name!r} of {path} takes the place of an earlier file's.")
+            found[name] = tool
+    return found, warnings
 
 
 def load_plugins(names: list[str]) -> tuple[dict[str, Function], list[str]]:
@@ -95,7 +97,7 @@ def main() -> None:
         if sys.argv[1] == "--plugins":
             found, warnings = load_plugins(sys.argv[2:])
         else:
-            found, warnings = load_files(sys.argv[1:]), []
+            found, warnings = load_files(sys.argv[1:])
         tools = Functions(found)
     except UsageError as error:
         return send(error=str(error), usage=True)

@@ -15,6 +15,8 @@ import msgspec
 from banyan.core.errors import UsageError
 from banyan.models.embedded.weights import DownloadRefused, Weights
 
+_OPENMP_ADVICE = "Install it with `apt install libgomp1` or `dnf install libgomp`."
+
 
 class Launch(msgspec.Struct, frozen=True):
     weights: Weights
@@ -37,6 +39,12 @@ def main() -> None:
 
     launch = msgspec.json.decode(sys.stdin.buffer.readline(), type=Launch)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        import xllamacpp  # Before the download, which is long.
+    except ImportError as error:
+        advice = _OPENMP_ADVICE if "libgomp" in str(error) else "Install Banyan again."
+        send(Report("failed", f"The embedded model cannot run here: {error}. {advice}"))
+        return
     if not launch.weights.cached:
         from banyan.models.embedded.download import fetch
 
@@ -46,8 +54,6 @@ def main() -> None:
             send(Report("refused" if isinstance(error, DownloadRefused) else "failed", str(error)))
             return
     send(Report("progress", "Loading the embedded model"))
-    import xllamacpp
-
     server = xllamacpp.Server(_configure(xllamacpp.CommonParams(), launch))
     send(Report("listening", server.listening_address))
     threading.Event().wait()
