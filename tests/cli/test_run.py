@@ -76,7 +76,8 @@ def test_exit_codes_and_going_on(cli):
     cli.server.script = [cell("submit(n)"), reply("ok")]
     assert cli("run", "--continue", "--max-steps", "9")[0] == "2\n"
     cli.server.script = lambda seen: reply("stuck")
-    cli("run", "root", "--gate", "false", "--max-turns", "2", code=4)
+    _, progress = cli("run", "root", "--gate", "false", "--max-turns", "2", code=4)
+    assert "stuck\ngate failed" in progress
     cli.server.script = lambda seen: http_error(402, {"error": {"message": "Insufficient credit balance"}})
     cli("run", input=b"root from stdin", code=5)
 

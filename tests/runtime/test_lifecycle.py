@@ -121,3 +121,19 @@ async def test_d3_a_full_disk_pauses_work_and_loses_nothing(lab):
     assert (lab.project / "ran").read_text() == "x"
     assert [event.id for event in run.events] == list(range(1, len(run.events) + 1))
     assert await host.log.damage() is None
+
+
+async def test_a_start_that_is_given_up_at_its_last_moment_leaves_nothing_running(lab):
+    scheduler = lab.runtime._service._scheduler
+    announce = scheduler.host.log.on_commit
+
+    def give_up(tree, event):
+        announce(tree, event)
+        if event.type == "session_started":
+            starting.cancel()
+
+    scheduler.host.log.on_commit = give_up
+    starting = asyncio.create_task(lab.start(lambda seen: cell("1")))
+    await asyncio.wait([starting])
+    [view] = await lab.runtime.sessions()
+    assert (await (await lab.runtime.session(view.id)).wait()).status == "interrupted"

@@ -38,6 +38,8 @@ class Progress:
         self._streaming = ""
         self._partial_line = ""
         self._live_lines = 0
+        self._last_words = ""
+        """What ended the turn. It is the answer, unless the run goes on."""
 
     def show(self, events: list[ev.Event]) -> None:
         self.clear()
@@ -71,6 +73,9 @@ class Progress:
 
     def _own(self, event: ev.Event) -> None:
         self._streaming = ""
+        if isinstance(event, ev.Delivered) or (isinstance(event, ev.GateRan) and not event.passed):
+            self._block(self._last_words, "")
+            self._last_words = ""
         match event:
             case ev.CellStarted():
                 self._live_lines, self._partial_line = 0, ""
@@ -84,6 +89,8 @@ class Progress:
             case ev.Replied():
                 if event.message.calls or event.correction:
                     self._block(f"{event.message.text}\n{event.correction or ''}".strip(), "")
+                else:
+                    self._last_words = event.message.text.strip()
             case ev.MessageQueued():
                 if event.source not in _QUIET_SOURCES:
                     sender = f"{self._names[event.sender]}: " if event.sender in self._names else ""

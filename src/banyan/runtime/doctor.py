@@ -47,6 +47,8 @@ async def examine(scheduler: Scheduler, command: Examine) -> list[Finding]:
             )
         finally:
             await started.close()
+            for each in (host.home.tree_folder("doctor"), host.home.temporary / "doctor"):
+                shutil.rmtree(each, ignore_errors=True)
         if outcome.status != "ok":
             raise BanyanError(outcome.output)
         return f"a cell ran on Python {outcome.output.strip()}"

@@ -19,7 +19,7 @@ from banyan.kernel.images import MAX_PER_CELL, prepare
 from banyan.models import catalog
 from banyan.models.budget import Amount
 from banyan.models.estimate import text_tokens
-from banyan.runtime import baselines, briefing, config, confinement, context, goals, names
+from banyan.runtime import baselines, briefing, config, confinement, context, goals, names, settling
 from banyan.runtime.access import Access
 from banyan.runtime.environment import Environment
 from banyan.runtime.inbox import tell
@@ -105,7 +105,11 @@ async def start(scheduler: Scheduler, command: Start, functions: Functions, noti
         shutil.rmtree(host.home.tree_folder(tree.id), ignore_errors=True)
         await tree.aclose()
         raise
-    await asyncio.to_thread(host.log.sync)
+    try:
+        await asyncio.to_thread(host.log.sync)
+    except asyncio.CancelledError:
+        settling.halt(tree.root, "interrupted", "Its client gave up before it knew of the run.")
+        raise
     return tree.id
 
 
