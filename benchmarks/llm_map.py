@@ -7,7 +7,7 @@ import time
 from urllib.parse import urlsplit
 
 from benchmarks.model import Asked, Say, serving
-from benchmarks.rig import report, rigged
+from benchmarks.rig import cpu_s, report, rigged
 
 PROMPTS = 10_000
 _CELL = f"""import time
@@ -45,9 +45,11 @@ def main() -> None:
     for concurrency in (16, 64):
         with serving(script) as model, rigged(model, max_concurrency=concurrency) as rig:
             right, ours_s = json.loads(rig("run", "Label them."))
+            daemon_ms = cpu_s([rig.daemon]) * 1000 / PROMPTS
             share = asyncio.run(bare_s(model.url, concurrency)) / ours_s
         text = f"{right / ours_s:,.0f} a second, {share:.0%} of the bare client's rate (target: 90%)"
         report(f"llm.map, {concurrency} at once", text, right == PROMPTS and share >= 0.9)
+        report("  the daemon's CPU for each call", f"{daemon_ms:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Unloading, revival, interruption and a full disk."""
 
 import asyncio
+import subprocess
 
 from banyan.core import commands
 from support.lab import PATIENCE_S, Latch, is_gone, roles, until
@@ -137,3 +138,12 @@ async def test_a_start_that_is_given_up_at_its_last_moment_leaves_nothing_runnin
     await asyncio.wait([starting])
     [view] = await lab.runtime.sessions()
     assert (await (await lab.runtime.session(view.id)).wait()).status == "interrupted"
+
+
+async def test_git_passes_over_a_home_that_is_inside_a_repository(lab):
+    await lab.run([reply("ok")])
+    listed = subprocess.check_output(
+        "git init -q && git ls-files -o --exclude-standard", shell=True, cwd=lab.home.parent
+    )
+    assert (lab.home / "banyan.db").exists()
+    assert not any(line.startswith(f"{lab.home.name}/") for line in listed.decode().splitlines())

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -95,6 +96,10 @@ class Home:
             for folder in (self.path, self.scratch):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder.chmod(0o700)
+            # An evaluation's home is often inside a repository, and holds keys while it runs.
+            if not (ignore := self.path / ".gitignore").exists():
+                with suppress(OSError):
+                    ignore.write_text("*\n")
         except OSError as error:
             raise UsageError(f"Banyan cannot keep its state in {error.filename}: {error.strerror}.") from None
 
