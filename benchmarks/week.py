@@ -158,6 +158,7 @@ class Replay:
         self._steps_seen += len(steps)
         [tree] = rig.ask(commands.ListTrees(), list[TreeView])
         assert tree.status in (None, "done"), tree.reason
+        assert self.script.counts[1] < 2 * STEPS_EACH * self.script.waves, "the root is going in circles"
 
         def attach() -> None:
             rig.ask(commands.History(self.tree), object)

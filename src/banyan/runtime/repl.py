@@ -83,7 +83,8 @@ class Repl:
 
     async def _revive(self, snapshot: Snapshot | None) -> tuple[Kernel, dict[str, str]]:
         """A new kernel, and the names that it lacks. It may be killed as it starts, so try more than once."""
-        give_up_at, tries_left = time.monotonic() + _RETRY_FOR_S, _TRIES
+        loop = asyncio.get_running_loop()
+        give_up_at, tries_left = loop.time() + _RETRY_FOR_S, _TRIES
         while True:
             try:
                 kernel = await self._start()
@@ -95,7 +96,7 @@ class Repl:
             except KernelError as error:
                 if await self._host.wait_for_space():
                     continue
-                if (tries_left := tries_left - 1) and time.monotonic() < give_up_at:
+                if (tries_left := tries_left - 1) and loop.time() < give_up_at:
                     continue
                 if not snapshot:
                     raise
