@@ -90,6 +90,7 @@ def test_schedules(cli):
     assert "held" in cli("schedule", "list")[0]
     cli("schedule", "cancel", added)
     assert cli.json("schedule", "list") == []
+    assert cli.json("schedule", "add", session, "x", "--every", "@daily")["when"] == "@daily"
     for when, told in [
         ((), "one of --every"),
         (("--at", "1700"), "not a time"),

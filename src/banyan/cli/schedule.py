@@ -57,6 +57,8 @@ def _when(every: str | None, at: str | None, cron: str | None) -> str:
     """The runtime goes by the text alone, so it would take `--at 1700` to mean every 1,700 seconds."""
     if sum(map(bool, (every, at, cron))) != 1:
         raise UsageError("Give one of --every, --at and --cron.")
+    if (line := every or cron) and (line.startswith("@") or len(line.split()) >= 5):
+        return line
     if every:
         parse_duration(every.removeprefix("every "))
         return every
@@ -65,8 +67,6 @@ def _when(every: str | None, at: str | None, cron: str | None) -> str:
             return datetime.fromisoformat(at).isoformat()
         except ValueError:
             raise UsageError(f"--at: {at!r} is not a time. Write it as 2027-01-31T09:00.") from None
-    if cron and (cron.startswith("@") or len(cron.split()) >= 5):
-        return cron
     raise UsageError(f"--cron: {cron!r} is not a cron line. Write five fields, as in '0 9 * * 1-5'.")
 
 

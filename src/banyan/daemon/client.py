@@ -23,7 +23,7 @@ from banyan.store.home import Home
 
 _PATIENCE_S = 30
 _POLL_S = 0.05
-_MOST_DEATHS, _DEATHS_WITHIN_S = 20, 300
+_MOST_DEATHS, _DEATHS_WITHIN_S = 100, 1800
 # All that the daemon inherits. Each tree brings its own client's environment, so nothing else may leak in.
 _INHERITED = (
     *("HOME", "PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "XDG_CONFIG_HOME", "PYTHONPATH"),
