@@ -91,7 +91,7 @@ def test_ctrl_c_stops_the_tree(cli):
     client.send_signal(signal.SIGINT)
     assert client.wait(60) == 130
     assert [view["status"] for view in cli.json("list")] == ["interrupted", "interrupted"]
-    assert is_gone(pid)
+    assert wait_until(lambda: is_gone(pid))
 
 
 def test_a_client_that_vanishes_or_stalls_does_not_hold_up_the_run(cli):

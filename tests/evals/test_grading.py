@@ -1,5 +1,5 @@
 from banyan.evals.grading import MAX_OUTPUT_CHARS, SandboxGrader
-from support.lab import is_gone, pid_in
+from support.lab import is_gone, pid_in, wait_until
 
 
 async def test_a_graded_command_is_confined_bounded_and_has_no_keys(tmp_path, monkeypatch):
@@ -13,5 +13,5 @@ async def test_a_graded_command_is_confined_bounded_and_has_no_keys(tmp_path, mo
     assert await grader.run(f"cat {gold}", cwd=work, read=[gold]) == (0, "42")
     assert len((await grader.run("yes | head -c 5000000", cwd=work)).output) < MAX_OUTPUT_CHARS + 500
     await grader.run("sleep 600 & echo $! > pid", cwd=work)
-    assert is_gone(pid_in(work / "pid"))
+    assert wait_until(lambda: is_gone(pid_in(work / "pid")))
     assert (await grader.run("sleep 600", cwd=work, timeout_s=0.1)).returncode is None

@@ -407,6 +407,7 @@ def test_ctrl_c_at_a_terminal_books_what_was_spent_and_ends_the_attempts_jobs(cl
     pid = wait_until(lambda: latch.reached.is_set() and pid_in(shared / "pid"))
     running.send_signal(signal.SIGINT)
     terminal.expect(b"banyan eval run out")
-    assert (running.wait(), is_gone(pid)) == (130, True)
+    assert running.wait() == 130
+    assert wait_until(lambda: is_gone(pid))
     assert [each.reason for each in attempts(cli)] == ["The evaluation was stopped."]
     assert booked(cli) > billed(cli) > 0

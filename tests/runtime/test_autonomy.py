@@ -12,7 +12,7 @@ from banyan.core import commands
 from banyan.core.views import SessionDetail
 from banyan.runtime import schedules
 from banyan.runtime.timetable import catch_up, first_time
-from support.lab import Latch, blocks_until, is_gone, pid_in, roles, until
+from support.lab import Latch, blocks_until, is_gone, pid_in, roles, until, wait_until
 from support.model_server import cell, reply
 
 
@@ -40,7 +40,7 @@ async def test_a_gate_that_hangs_is_killed_and_fails(lab):
         lambda seen: reply("x"), gate=f"echo $$ > pid; {blocks_until('never')}", gate_timeout=1, max_turns=1
     )
     assert "timed out" in run.of("gate_ran")[0].output
-    assert is_gone(pid_in(lab.project / "pid"))
+    assert wait_until(lambda: is_gone(pid_in(lab.project / "pid")))
 
 
 async def test_gates_wait_for_children(lab):

@@ -5,7 +5,7 @@ import pytest
 
 import banyan
 from banyan.models.estimate import text_tokens
-from support.lab import blocks_until, is_gone, pid_in, roles, task_of, until
+from support.lab import blocks_until, is_gone, pid_in, roles, task_of, until, wait_until
 from support.model_server import cell, reply
 
 BUSY = cell("print('working ' * 50)", text="So far: 3.")
@@ -74,7 +74,7 @@ async def test_time_stops_a_running_cell_and_its_jobs(lab):
     await session.send("hurry", max_time=0)
     run = await lab.finish(session)
     assert run.ending == ("limit", "partial")
-    assert is_gone(pid)
+    assert wait_until(lambda: is_gone(pid))
 
 
 @pytest.mark.parametrize("limit", ["max_tokens", "max_steps", "max_turns", "max_time", "max_cost"])

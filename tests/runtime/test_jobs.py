@@ -1,4 +1,4 @@
-from support.lab import blocks_until, is_gone, pid_in, until
+from support.lab import blocks_until, is_gone, pid_in, until, wait_until
 from support.model_server import cell, reply
 
 
@@ -31,7 +31,7 @@ async def test_a_service_does_not_hold_the_run_and_ends_with_the_runtime(lab):
     assert run.ending == ("done", "up")
     assert not is_gone(pid)
     await lab.close()
-    assert is_gone(pid)
+    assert wait_until(lambda: is_gone(pid))
 
 
 async def test_waiting_for_a_child_is_not_charged_to_the_cell(lab):

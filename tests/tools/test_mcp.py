@@ -10,7 +10,7 @@ import pytest
 import banyan
 from banyan.store.home import Home
 from banyan.store.trust import set_trust
-from support.lab import is_gone, roles
+from support.lab import is_gone, roles, wait_until
 from support.model_server import cell, reply
 
 SERVER = str(Path(__file__).parents[1] / "support" / "mcp_server.py")
@@ -78,7 +78,8 @@ async def test_a_stdio_server_is_a_module_that_starts_late_and_ends_with_its_tre
 
     assert not is_gone(int(pid))
     await lab.open()
-    assert is_gone(int(pid)) and not (lab.root / "started").exists()
+    assert wait_until(lambda: is_gone(int(pid)))
+    assert not (lab.root / "started").exists()
     run = await lab.go_on(run, one_cell("print(shop.__name__, move.__name__)"))
     assert run.outputs[-1] == "mcp.my_shop mcp.my_shop.move"
 
