@@ -8,7 +8,6 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
 import pytest
 import pytest_asyncio
 
@@ -17,6 +16,7 @@ from banyan.kernel.jobs import start_job, stop_job, wait_job
 from banyan.kernel.pool import Kernels
 from banyan.kernel.sandbox import denials, planning, scratch_environment, support
 from banyan.kernel.spec import KernelSpec, Timing
+from support.lab import is_gone
 
 TIMING = Timing(grace_s=2, snapshot_delay_s=3600)
 
@@ -146,13 +146,6 @@ async def _until(condition):
             await asyncio.sleep(0.005)
 
 
-def _gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.fixture
 def until():
     return _until
@@ -160,7 +153,7 @@ def until():
 
 @pytest.fixture
 def gone():
-    return _gone
+    return is_gone
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

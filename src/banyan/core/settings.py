@@ -228,11 +228,16 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def usual_name(key: str) -> str:
+    """A setting's name, from any spelling that is accepted."""
+    return key.strip().lower().replace("-", "_")
+
+
 def apply(settings: _S, values: Mapping[str, Any], where: Callable[[str], str] = flag) -> _S:
     """`settings` with these unchecked values. `where` names a value's source in an error."""
     changes = {}
     for key, value in values.items():
-        name = key.strip().lower().replace("-", "_")
+        name = usual_name(key)
         if name not in _PARSERS:
             close = difflib.get_close_matches(name, _PARSERS, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Kind
-from banyan.core.settings import LIMITS, SETTING_NAMES, Feature, Settings, apply
+from banyan.core.settings import LIMITS, SETTING_NAMES, Feature, Settings, apply, usual_name
 from banyan.core.text import listing
 from banyan.core.usage import Price
 from banyan.evals import benchmarks
@@ -145,7 +145,7 @@ def located(benchmark: str, folder: Path) -> str:
 
 def checked(values: Mapping[str, Any], folder: Path, where: Callable[[str], str]) -> Table:
     """These settings in their stored form, so that `2h` and `120m` are the same config."""
-    names = [key.strip().lower().replace("-", "_") for key, value in values.items() if value is not None]
+    names = [usual_name(key) for key, value in values.items() if value is not None]
     if foreign := set(names) & (set(SETTING_NAMES) - set(Settings.__struct_fields__)):
         raise UsageError(f"{where(foreign.pop())}: an evaluation does not take this setting.")
     return picked(layer(Settings(), values, folder, os.environ, where), names)

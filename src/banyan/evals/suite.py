@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from banyan.core.errors import BanyanError, UsageError
-from banyan.core.settings import Settings, apply
+from banyan.core.settings import Settings, apply, usual_name
 from banyan.core.text import listing
 from banyan.evals import benchmarks
 from banyan.evals.benchmark import Benchmark, Task
@@ -110,7 +110,7 @@ def _chosen(tasks: Iterable[Task], config: Config) -> list[Task]:
 def _with_checked_settings(task: Task) -> Task:
     """In the usual spelling, so that `max-time` counts as a limit and yields to the config's."""
     apply(Settings(), task.settings, lambda key: f"{key} of the task {task.id}")
-    spelt = {key.strip().lower().replace("-", "_"): value for key, value in task.settings.items()}
+    spelt = {usual_name(key): value for key, value in task.settings.items()}
     return replace(task, settings=spelt)
 
 
