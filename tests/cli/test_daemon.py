@@ -13,9 +13,14 @@ import psutil
 import pytest
 
 import banyan
+from banyan.core.commands import Watch
+from banyan.core.errors import BanyanError
 from banyan.core.version import VERSION
 from banyan.daemon import client as daemon_client
 from banyan.daemon import protocol
+from banyan.daemon.client import Daemon
+from banyan.daemon.protocol import read_address
+from banyan.store.home import Home
 from support.lab import Latch, blocks_until, is_gone, pid_in, roles, wait_until
 from support.model_server import cell, reply
 
@@ -212,3 +217,17 @@ def test_a_store_that_cannot_be_read_is_refused_untouched(cli, kind):
     before = {path.name: path.read_bytes() for path in cli.home.glob("banyan.db*")}
     assert ("newer Banyan" if kind == "newer" else "not a database") in cli("list", code=1)[1]
     assert {path.name: path.read_bytes() for path in cli.home.glob("banyan.db*")} == before
+
+
+async def test_a_watcher_that_lags_behind_does_not_undo_a_shutdown(cli):
+    cli.server.script = lambda seen: reply("Done.")
+    cli("run", "--name", "root", "--context-window", 1_000_000, "task")
+    batches = Daemon(Home(cli.home)).watch(Watch("root", until="never"))
+    await anext(batches)
+    # These block the loop, so the socket fills up and the daemon's farewell has no room in it.
+    for _ in range(6):
+        cli("send", "root", "word " * 20_000)
+    cli("shutdown")
+    with pytest.raises(BanyanError, match="was shut down"):
+        async for _ in batches:
+            assert not read_address(Home(cli.home))

@@ -1,7 +1,14 @@
 import asyncio
 
+import pytest
+
+from banyan.core.commands import Describe, Origin
 from banyan.daemon.protocol import read_address
 from banyan.store.home import Home
+from banyan.tui.conversation import Conversation
+from banyan.tui.inspector import Inspector
+from banyan.tui.link import Link
+from banyan.tui.roster import Roster
 from support.lab import Latch, roles, until
 from support.model_server import cell, http_error, reply
 
@@ -64,3 +71,27 @@ async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(
         await asyncio.to_thread(cli, "send", "root", "from elsewhere")
         await person.sees("from elsewhere", "Reply 2.", without=["shut down"])
         assert person.screen.count("Reply 1.") == 1
+        assert person.screen.count("context window is unknown") == 1
+
+
+async def test_nothing_that_follows_in_the_background_undoes_a_shutdown(cli):
+    """None has a command under way when the daemon leaves, so none is told."""
+    cli.server.script = lambda seen: reply("Done.")
+    await asyncio.to_thread(cli, "run", "--name", "root", "task")
+    link = Link(Home(cli.home), Origin(str(cli.project), cli.env))
+    await link.do(Describe())
+    await asyncio.to_thread(cli, "shutdown")
+    roster, conversation = Roster(link), Conversation(link, "root", print)
+    inspector = Inspector(link, None, dict, print)
+    waiting, until_back = [], link.until_back
+    link.until_back = lambda: waiting.append(True) or until_back()
+    async with asyncio.TaskGroup() as group:
+        jobs = (roster.follow(print), conversation.follow(), inspector.keep_current(pytest.fail))
+        followers = [group.create_task(job) for job in jobs]
+        await until(lambda: len(waiting) == len(jobs) or read_address(link.home))
+        assert not read_address(link.home)
+        assert roster.problem.startswith("The daemon was shut down")
+        await link.do(Describe())
+        await until(lambda: roster.agents and conversation.is_loaded.is_set() and inspector.settings)
+        for each in followers:
+            each.cancel()

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -61,7 +61,8 @@ class _Deaths:
 
 
 class Daemon:
-    def __init__(self, home: Home, *, start: bool = True) -> None:
+    def __init__(self, home: Home, *, start: bool | Literal["if_dead"] = True) -> None:
+        """With "if_dead", it replaces a daemon that died, but never undoes a shutdown."""
         self.home = home
         self._start = start
 
@@ -83,11 +84,13 @@ class Daemon:
 
     async def watch(self, command: commands.Watch) -> AsyncIterator[list[Event]]:
         """Goes on from the last stored event if the daemon dies, so none is missed or repeated."""
-        deaths = _Deaths(self.home)
+        deaths, daemon = _Deaths(self.home), self
         while True:
             with suppress(_Dropped):
-                async with aclosing(self._exchange(command)) as replies:
+                async with aclosing(daemon._exchange(command)) as replies:
                     async for reply in replies:
+                        # A reader that lags behind is cut off by a shutdown before it can be told.
+                        daemon = Daemon(self.home, start=self._start and "if_dead")
                         if isinstance(reply, Events):
                             yield reply.events
                             if last := max(event.id for event in reply.events):
@@ -146,6 +149,8 @@ class Daemon:
                 )
             if self.home.is_owned():
                 await asyncio.sleep(_POLL_S)
+            elif self._start == "if_dead" and not protocol.read_address(self.home):
+                raise NotRunning(protocol.SHUT_DOWN)
             elif self._start:
                 await self._launch()
             else:

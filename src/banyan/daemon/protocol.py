@@ -12,12 +12,16 @@ from banyan.store.home import Home
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 1 << 30
+SHUT_DOWN = "The daemon was shut down. Unfinished work goes on when it next starts."
 
 ErrorKind = Literal["usage", "consent", "store", "failure", "release", "token", "leaving"]
 
 
 class Address(Struct, frozen=True):
-    """Kept in the home, which only the user can read. The token is what admits a client."""
+    """Kept in the home, which only the user can read. The token is what admits a client.
+
+    A daemon that leaves takes its address away, so an address without a daemon tells of a death.
+    """
 
     socket: str
     token: str

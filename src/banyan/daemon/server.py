@@ -89,7 +89,7 @@ class Server:
             command = self._admit(await reader.readline())
             send(command if isinstance(command, Failed) else await self._carry_out(command, reader, writer))
         except asyncio.CancelledError:
-            send(Failed("leaving", "The daemon was shut down. Unfinished work goes on when it next starts."))
+            send(Failed("leaving", protocol.SHUT_DOWN))
         except BanyanError as error:
             send(Failed(protocol.kind_of(error), str(error)))
         except ConnectionError:

@@ -110,6 +110,11 @@ class Chat:
             self._warned.add(text)
             self.show(Note(text, mark="!", style=look.WARNING))
 
+    def _pass_on(self, text: str) -> None:
+        """What the daemon says of a command. A new daemon repeats the warnings of the one before."""
+        if text not in self._warned:
+            self.say(text)
+
     async def wait_for(self, what: str, job: Awaitable[T]) -> T:
         self.errands.append(what)
         self.changed()
@@ -175,7 +180,7 @@ class Chat:
                 await self._ask_to_download(download)
         async with self._turn() as (session, unapplied):
             if session:
-                await self.link.ask(c.Configure(session, self.link.origin, options), object, self.say)
+                await self.link.ask(c.Configure(session, self.link.origin, options), object, self._pass_on)
                 for name in options:
                     unapplied.pop(name, None)
                 options = {name: value for name, value in options.items() if name not in _OF_ONE_TASK}
@@ -202,7 +207,7 @@ class Chat:
                     send = c.Send(
                         session, text, origin, mode, unapplied | options, outset.inputs, images=images
                     )
-                    await self.link.ask(replace(send, goal_budget=goal_budget), int, self.say)
+                    await self.link.ask(replace(send, goal_budget=goal_budget), int, self._pass_on)
                     unapplied.clear()
                 else:
                     task = "\n\n".join([text, *outset.notes])

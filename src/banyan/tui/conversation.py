@@ -51,7 +51,7 @@ class Conversation:
         return added
 
     async def _load(self) -> None:
-        detail = await self._link.ask(c.Show(self.session), SessionDetail)
+        detail = await self._link.look(c.Show(self.session), SessionDetail)
         page = await self._page(detail.last_event + 1)
         mail = await self._page(detail.last_event + 1, _MAIL) if detail.queued else []
         shown_meanwhile = [] if self._cursor else self.story.blocks
@@ -66,7 +66,7 @@ class Conversation:
         self._changed([])
 
     async def _page(self, before: int, types: tuple[str, ...] = ()) -> list[ev.Event]:
-        return await self._link.ask(c.History(self.session, before, _PAGE, types), list[ev.Event])
+        return await self._link.look(c.History(self.session, before, _PAGE, types), list[ev.Event])
 
     async def _watch(self) -> None:
         watch = c.Watch(self.session, self._cursor, until="never", live=True, descendants=False)

@@ -69,15 +69,15 @@ class Inspector:
         await self._update_detail()
         async with self._in_order:
             if self._conversation:
-                self.context = await self._link.ask(c.Inspect(self._conversation.session), ContextView)
+                self.context = await self._link.look(c.Inspect(self._conversation.session), ContextView)
                 self.settings = self.context.settings
             else:
-                self.settings = await self._link.ask(c.Preview(self._link.origin, self._options()), Settings)
+                self.settings = await self._link.look(c.Preview(self._link.origin, self._options()), Settings)
         self._changed()
         return self.settings
 
     async def _update_detail(self) -> None:
         if self._conversation:
             async with self._in_order:
-                self.detail = await self._link.ask(c.Show(self._conversation.session), SessionDetail)
+                self.detail = await self._link.look(c.Show(self._conversation.session), SessionDetail)
             self._changed()

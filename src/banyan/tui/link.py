@@ -18,7 +18,8 @@ _RETRY_S = 0.5
 class Link:
     def __init__(self, home: Home, origin: commands.Origin) -> None:
         self.home, self.origin = home, origin
-        self.watch = Daemon(home).watch
+        self._daemon, self._unless_shut_down = Daemon(home), Daemon(home, start="if_dead")
+        self.watch = self._unless_shut_down.watch
         self._starting, self._was_reached = asyncio.Lock(), False
 
     @property
@@ -28,11 +29,19 @@ class Link:
     async def ask(
         self, command: commands.Command, returns: type[T], notify: Callable[[str], None] = lambda _: None
     ) -> T:
+        await self._reach()
+        return cast(T, await self._daemon.execute(command, returns, notify))
+
+    async def look(self, command: commands.Command, returns: type[T]) -> T:
+        """For what keeps the screen current. No person asked for it, so it must not undo a shutdown."""
+        await self._reach()
+        return cast(T, await self._unless_shut_down.execute(command, returns, lambda _: None))
+
+    async def _reach(self) -> None:
         async with self._starting:  # Otherwise each of the first few commands would launch a daemon.
             if not self._was_reached:
-                await Daemon(self.home).execute(commands.Describe(), object, notify)
+                await self._daemon.execute(commands.Describe(), object, print)
                 self._was_reached = True
-        return cast(T, await Daemon(self.home).execute(command, returns, notify))
 
     async def do(self, command: commands.Command) -> None:
         await self.ask(command, object)

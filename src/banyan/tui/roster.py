@@ -33,7 +33,7 @@ class Roster:
         since = None
         while True:
             try:
-                changes = await self._link.ask(Survey(since), Changes)
+                changes = await self._link.look(Survey(since), Changes)
             except BanyanError as error:
                 since, self.problem = None, str(error)
                 changed([])
