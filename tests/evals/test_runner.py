@@ -84,6 +84,14 @@ def test_every_ending_is_told_apart_and_only_failures_run_again(cli):
     assert "tasks have changed" in cli(*command, code=2)[1]
 
 
+def test_results_are_not_resumed_once_a_task_protects_other_files(cli):
+    cli.server.script, command = roles(go=reply("42")), ("eval", "run", "tasks.jsonl", "--out", "out")
+    write_tasks(cli, {"prompt": "go", "answer": 42})
+    cli(*command)
+    write_tasks(cli, {"prompt": "go", "answer": 42, "protect": "tests"})
+    assert "tasks have changed" in cli(*command, code=2)[1]
+
+
 def test_an_attempt_reads_no_answer_scorer_result_or_other_workspace(cli):
     project, latch, outputs = cli.project, Latch(), []
     files = {

@@ -6,6 +6,7 @@ import genai_prices
 import pytest
 
 from banyan.core.errors import UsageError
+from banyan.core.settings import Settings, apply
 from banyan.core.usage import Price, Tokens
 from banyan.models import prices
 from banyan.models.catalog import KEY_VARIABLES, default_model, known_models
@@ -71,6 +72,11 @@ async def test_an_unknown_price_is_none_and_a_given_one_wins(bench):
     assert (await bench.reach(server, name="gpt-4o")).cost_usd(tokens) is None
     assert (await bench.reach(server, "openai", name="openai:not-yet-made")).cost_usd(tokens) is None
     assert (await bench.reach(server, "openai", price=Price(1, 10, 0.5))).cost_usd(tokens) == 11.5
+    written = Tokens(2_000_000, 1_000_000, 1_000_000, cache_write=1_000_000)
+    for given, cost in (("1,10,0.5", 12.5), ("1,10,0.5,1.25", 12.75)):
+        assert apply(Settings(), {"price": given}).price.cost_usd(written) == cost
+    with pytest.raises(UsageError, match="at least that of input"):
+        apply(Settings(), {"price": "1,10,0.5,0"})
 
 
 async def test_the_output_limit_suits_the_model_unless_one_is_given(bench):

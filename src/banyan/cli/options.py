@@ -23,7 +23,7 @@ _RUN: dict[str, tuple[str | None, str]] = {
     "temperature": ("T", "Sampling temperature."),
     "context_window": ("N", "The model's window, in tokens."),
     "max_output_tokens": ("N", "The longest reply."),
-    "price": ("IN,OUT[,CACHED]", "US dollars per million tokens."),
+    "price": ("IN,OUT", "US dollars per million tokens. Cache reads, and then writes, may follow."),
     "tool_calls": ("native|text", "How the model asks for a cell."),
     "profile": ("NAME", "full, or small for weak models. Baselines: shell, and plain for one call."),
     "system_prompt": ("TEXT", "Replace the system prompt."),

@@ -154,9 +154,12 @@ def _temperature(value: object) -> float:
 
 def _price(value: object) -> Price:
     parts = value if isinstance(value, list | tuple) else str(value).split(",")
-    if len(parts) not in (2, 3):
-        raise UsageError("give US dollars per million tokens as INPUT,OUTPUT or INPUT,OUTPUT,CACHED.")
-    return Price(*map(parse_dollars, parts))
+    if len(parts) not in (2, 3, 4):
+        raise UsageError("give US dollars per million tokens as INPUT,OUTPUT[,CACHED[,CACHE_WRITE]].")
+    price = Price(*map(parse_dollars, parts))
+    if price.cache_write is not None and price.cache_write < price.input:
+        raise UsageError("the fourth is a written token's whole price, so it is at least that of input.")
+    return price
 
 
 _PARSERS: dict[str, Callable[[object], object]] = {
@@ -229,7 +232,7 @@ def flag(name: str) -> str:
 
 
 def usual_name(key: str) -> str:
-    """A setting's name, from any spelling that is accepted."""
+    """A setting's or a benchmark's name, from any spelling that is accepted."""
     return key.strip().lower().replace("-", "_")
 
 

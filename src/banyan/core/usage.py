@@ -17,15 +17,18 @@ class Tokens(Struct, frozen=True):
 
 
 class Price(Struct, frozen=True):
-    """US dollars per million tokens. Cache reads cost as much as input unless `cached` is given."""
+    """US dollars per million tokens. Reading and writing the cache cost as much as input, unless given."""
 
     input: float
     output: float
     cached: float | None = None
+    cache_write: float | None = None
 
     def cost_usd(self, tokens: Tokens) -> float:
         cached = self.input if self.cached is None else self.cached
-        return (tokens.input * self.input + tokens.cached * cached + tokens.output * self.output) / 1e6
+        surcharge = 0 if self.cache_write is None else self.cache_write - self.input
+        prompt = tokens.input * self.input + tokens.cached * cached + tokens.cache_write * surcharge
+        return (prompt + tokens.output * self.output) / 1e6
 
 
 class Usage(Struct, frozen=True):

@@ -59,8 +59,9 @@ class Suite:
         for task in self.tasks:
             paths = context_paths(task)
             fields = task.id, task.prompt, task.system, None if paths else task.context, dict(task.gold)
+            terms = [dict(task.settings)] if task.settings else []
             try:
-                digest.update(msgspec.json.encode(fields, enc_hook=_plain, order="deterministic"))
+                digest.update(msgspec.json.encode([*fields, *terms], enc_hook=_plain, order="deterministic"))
                 msgspec.json.encode(dict(task.tags), enc_hook=_plain)  # Each result will hold them.
             except (TypeError, ValueError, RecursionError) as error:
                 raise UsageError(f"The task {task.id!r} must hold only JSON data: {error}.") from None

@@ -46,6 +46,11 @@ def fewest_tokens(request: Request) -> int:
     return len(re.sub(r"[\W_]{2,}", " ", text)) // 9
 
 
+def reported_count(value: object) -> int:
+    """A figure from a server's JSON, or 0 for what cannot be a count of tokens."""
+    return int(value) if isinstance(value, int | float) and 0 < value < _MOST_REPORTED else 0
+
+
 def believable(prompt: int, cached: int, output: int, cache_write: int) -> Tokens | None:
     """Reported usage, without figures that would refund the budget or overflow the ledger.
 

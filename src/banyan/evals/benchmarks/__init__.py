@@ -12,6 +12,7 @@ from typing import Any
 
 from banyan import plugins
 from banyan.core.errors import UsageError
+from banyan.core.settings import usual_name
 from banyan.core.text import listing
 from banyan.evals.benchmark import Benchmark
 
@@ -43,7 +44,7 @@ def names() -> list[str]:
 
 def canonical(name: str) -> str | None:
     """The registered name that `name` stands for, in any case and with hyphens for underscores."""
-    return next((each for each in names() if _key(each) == _key(name)), None)
+    return next((each for each in names() if usual_name(each) == usual_name(name)), None)
 
 
 def source_file(name: str) -> Path | None:
@@ -57,7 +58,7 @@ def find(name: str) -> type[Benchmark]:
     if file := source_file(name):
         found = _from_file(file, name.rpartition(":")[2])
     elif (known := canonical(name)) is None:
-        close = difflib.get_close_matches(_key(name), names(), n=1)
+        close = difflib.get_close_matches(usual_name(name), names(), n=1)
         hint = f"Did you mean {close[0]}?" if close else "`banyan eval list` shows the benchmarks."
         hint = f"Name its class too: {name}:CLASS." if name.endswith(".py") else hint
         raise UsageError(f"There is no benchmark, file or folder named {name!r}. {hint}")
@@ -82,10 +83,6 @@ def create(kind: type[Benchmark], data: Path | None, options: Mapping[str, Any])
     except (TypeError, ValueError) as error:
         known = listing(name for name in signature.parameters if name != "data") or "none"
         raise UsageError(f"{kind.__name__}: {error}. Its options: {known}.") from None
-
-
-def _key(name: str) -> str:
-    return name.strip().lower().replace("-", "_")
 
 
 def _from_file(file: Path, attribute: str) -> object:

@@ -112,12 +112,21 @@ async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:
     async def answer(asked: remote.Asked) -> None:
         actor.answer.remote(asked.question, await purse.hold(asked.bid))
 
-    answering = []
+    async def listen() -> Sequence[remote.Message]:
+        return list(await actor.messages.remote())
+
+    listening = asyncio.create_task(listen())
+    pending: set[asyncio.Task[Any]] = {listening}
     try:
         while True:
-            for message in await actor.messages.remote():
+            done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for each in done:
+                each.result()  # An answer that failed, as on a full disk, would leave the worker waiting.
+            if listening not in done:
+                continue
+            for message in listening.result():
                 if isinstance(message, remote.Asked):
-                    answering.append(asyncio.create_task(answer(message)))
+                    pending.add(asyncio.create_task(answer(message)))
                 elif isinstance(message, remote.Paid):
                     purse.settle(*message)
                     paid.append(message.usage)
@@ -126,9 +135,9 @@ async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:
                 else:
                     assert isinstance(message, Outcome)
                     return message
-            answering = [task for task in answering if not task.done() or task.exception()]
+            pending.add(listening := asyncio.create_task(listen()))
     finally:
-        await cancel_all(answering)
+        await cancel_all(list(pending))
 
 
 def _environment(passed: Sequence[str]) -> dict[str, str]:

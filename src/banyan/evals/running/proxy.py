@@ -114,8 +114,9 @@ class Proxy:
                 failure = f"HTTP {status}: {one_line(said, 300)}"
             if status is not None:  # A call that our deadline cut off says nothing of the provider.
                 self.failure = ("provider_failure", failure) if failure else None
-            self._account.book(Amount.of(tab.usage, status == 200 and not failure))
-            self._played.book("root" if status == 200 and not failure else "retries", tab.usage)
+            succeeded = status == 200 and not failure
+            self._account.book(Amount.of(tab.usage, succeeded))
+            self._played.book("root" if succeeded else "retries", tab.usage)
 
 
 def _head(status: int, content_type: str) -> bytes:

@@ -13,6 +13,7 @@ from banyan.core.errors import UsageError
 from banyan.core.settings import Settings
 from banyan.core.usage import Tokens
 from banyan.models.endpoint import Endpoint
+from banyan.models.estimate import believable, reported_count
 from banyan.models.services import ALIASES, SERVER_KEY_VARIABLE, SERVICES
 from banyan.models.streams import EventSplitter
 
@@ -147,18 +148,20 @@ def reported(content: bytes) -> Reported:
                 error = part.get("error") or error
                 if isinstance(found := part.get("usage"), dict):
                     usage |= {name: value for name, value in found.items() if value}
-    return Reported(_tokens(usage) if usage else None, json.dumps(error) if error else None)
+    return Reported(_tokens(usage), json.dumps(error) if error else None)
 
 
-def _tokens(usage: dict[str, Any]) -> Tokens:
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    among, written = details.get("cached_tokens") or 0, usage.get("cache_creation_input_tokens", 0)
-    return Tokens(
-        input=(usage.get("prompt_tokens") or usage.get("input_tokens", 0)) - among + written,
-        cached=among or usage.get("cache_read_input_tokens", 0),
-        output=usage.get("completion_tokens") or usage.get("output_tokens", 0),
-        cache_write=written,
-    )
+def _tokens(usage: dict[str, Any]) -> Tokens | None:
+    def count(*names: str, within: object = usage) -> int:
+        return max(reported_count(within.get(name)) for name in names) if isinstance(within, dict) else 0
+
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    # Anthropic counts the cache beside the input, and OpenAI within it.
+    read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    prompt = count("prompt_tokens") or count("input_tokens") + read + written
+    # xAI and Gemini leave reasoning out of the completion's count, but not out of the total.
+    output = max(count("completion_tokens", "output_tokens"), count("total_tokens") - prompt)
+    return believable(prompt, count("cached_tokens", within=details) or read, output, written)
 
 
 def _parsed(data: str | bytes | bytearray) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from banyan.core.errors import ProviderError
 from banyan.core.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
 from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
-from banyan.models.estimate import believable
+from banyan.models.estimate import believable, reported_count
 from banyan.models.failures import stream_failure
 from banyan.models.provider import OnDelta, Reply
 
@@ -82,7 +82,9 @@ class ReplyBuilder:
         if usage := chunk.get("usage"):
             self._tokens = _from_usage(usage) or self._tokens
         elif (timings := chunk.get("timings")) and "cache_n" in timings:
-            self._tokens = Tokens(*(_count(timings[name]) for name in ("prompt_n", "cache_n", "predicted_n")))
+            self._tokens = Tokens(
+                *(reported_count(timings[name]) for name in ("prompt_n", "cache_n", "predicted_n"))
+            )
         if chunk.get("prompt_progress"):
             self._on_delta("text", "")
         for choice in (chunk.get("choices") or ())[:1]:
@@ -152,17 +154,17 @@ def _joined(pieces: list[str]) -> str:
     return valid_unicode("".join(pieces))
 
 
-def _count(value: object) -> int:
-    """0 for what cannot be a count of tokens: it would refund the budget, or overflow the ledger."""
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
-
-
 def _from_usage(usage: Json) -> Tokens | None:
-    prompt, output = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
+    prompt, output = (
+        reported_count(usage.get("prompt_tokens")),
+        reported_count(usage.get("completion_tokens")),
+    )
     details = usage.get("prompt_tokens_details") or {}
     cached = (
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
     )
     # xAI and Gemini leave reasoning out of the completion's count, but not out of the total.
-    output = max(output, _count(usage.get("total_tokens")) - prompt)
-    return believable(prompt, _count(cached), output, _count(details.get("cache_write_tokens")))
+    output = max(output, reported_count(usage.get("total_tokens")) - prompt)
+    return believable(
+        prompt, reported_count(cached), output, reported_count(details.get("cache_write_tokens"))
+    )
