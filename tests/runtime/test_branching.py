@@ -1,11 +1,14 @@
+import asyncio
 import subprocess
+import threading
 
 import pytest
 
 import banyan
 from banyan.core import commands
 from banyan.core.views import Branched
-from support.lab import Latch, Run, roles, until
+from banyan.kernel import snapshots
+from support.lab import PATIENCE_S, Latch, Run, roles, until
 from support.model_server import cell, reply
 
 
@@ -46,6 +49,19 @@ async def test_a_fork_has_the_conversation_and_variables_of_its_event(lab, kind)
     assert copy.outputs[-1] == "([1], 'input')"
     assert "FIRST" in lab.turns()[-1].text
     assert "SECOND" not in lab.turns()[-1].text
+
+
+async def test_no_cell_of_the_next_turn_gets_into_a_turns_snapshot(lab, monkeypatch):
+    is_free, next_path = threading.Event(), snapshots.next_path
+    monkeypatch.setattr(snapshots, "next_path", lambda folder: is_free.wait(PATIENCE_S) and next_path(folder))
+    monkeypatch.setattr("banyan.runtime.repl._WAIT_FOR_TURN_S", PATIENCE_S)
+    one = await lab.run([cell("x = [1]"), reply("FIRST")])
+    repl = lab.runtime._service._scheduler.session(one.session.id).repl
+    ready, waiting = await asyncio.wait([asyncio.create_task(repl.ready())], timeout=0)
+    is_free.set()
+    assert not ready
+    await waiting.pop()
+    assert snapshots.find_snapshot(repl.folder).cell == one.of("cell_started")[0].id
 
 
 async def test_a_rewind_restores_everything_and_can_be_undone(lab):

@@ -97,7 +97,7 @@ class _Driver:
             if not session.transcript.in_turn:
                 break
         if session.parent is None:
-            session.host.spawn(session.repl.save())
+            session.repl.keep_turn()
         await self._files.end_turn()
 
     async def _move_on(self) -> bool:

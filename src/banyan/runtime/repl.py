@@ -21,6 +21,7 @@ from banyan.store.log import Log
 _MOST_CELLS_NAMED = 10
 _TRIES = 3
 _RETRY_FOR_S = 30
+_WAIT_FOR_TURN_S = 5  # A writer that takes longer has long had its own copy of the variables.
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +47,7 @@ class Repl:
         self._host, self._tree, self._session = host, tree, session
         self._spec, self._on_output = spec, on_output
         self._changing = asyncio.Lock()
+        self._keeping: asyncio.Task[bool] | None = None
         self.kernel: Kernel | None = None
         self.used_at = time.monotonic()
         self.is_outdated = False
@@ -68,6 +70,9 @@ class Repl:
 
     async def ready(self) -> tuple[Kernel, str]:
         """A live kernel, and what the model must be told if it is a new one with less than the old."""
+        keeping, self._keeping = self._keeping, None
+        if keeping and not keeping.done():
+            await asyncio.wait([keeping], timeout=_WAIT_FOR_TURN_S)
         async with self._changing:
             self.used_at = time.monotonic()
             if self.is_live and self.is_outdated:
@@ -112,6 +117,10 @@ class Repl:
         """The variables that the next kernel will start with."""
         snapshot = self._snapshot()
         return tuple(snapshot.names) if snapshot else ()
+
+    def keep_turn(self) -> None:
+        """Save in the background. The next cell waits for it, or it would be part of the turn that ended."""
+        self._keeping = self._host.spawn(self.save())
 
     async def save(self) -> bool:
         """Take a snapshot that a rewind or a fork can come back to. Returns whether nothing is unsaved."""
