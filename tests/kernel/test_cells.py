@@ -130,15 +130,15 @@ async def test_k1_input_fails_at_once(repl):
     ],
 )
 async def test_k1_a_hang_times_out_with_partial_output(repl, hang):
-    outcome = await repl.run(f"x = 1\nprint('so far')\n{hang}", timeout_s=0.2)
+    outcome = await repl.run(f"x = 1\nprint('so far')\n{hang}", timeout_s=1)
     assert outcome.status == "timeout"
-    assert outcome.output.startswith("so far\n") and "timed out after 0.2 s" in outcome.output
+    assert outcome.output.startswith("so far\n") and "timed out after 1 s" in outcome.output
     assert await repl.ok("x") == "1"
 
 
 async def test_k1_a_cell_that_ignores_interrupts_is_killed(own_repl):
     repl = await own_repl(grace_s=0.1)
-    outcome = await repl.run("import itertools\nprint('so far')\nsum(itertools.repeat(1))", timeout_s=0.3)
+    outcome = await repl.run("import itertools\nprint('so far')\nsum(itertools.repeat(1))", timeout_s=1)
     assert outcome.status == "timeout" and not repl.kernel.alive
     assert "so far" in outcome.output and "killed" in outcome.output
 

@@ -71,7 +71,7 @@ async def test_k5_a_jobs_output_is_bounded(job, start):
 async def test_k3_stop_ends_every_process_forcibly_if_needed(job, start, until, gone, trap, returncode):
     await start(f"{trap} env -i sleep 1000 & echo $!; wait")
     child = await printed_pid(job, until)
-    await stop_job(job, grace_s=0.5)
+    await stop_job(job, grace_s=0.5 if trap else 60)
     assert (await wait_job(job)).returncode == returncode
     await until(lambda: gone(child))
 

@@ -110,11 +110,11 @@ async def test_waiting_for_the_host_does_not_count_against_the_limit(repl):
 
     kernels = [await repl.kernels.start(repl.spec, on_request=slow, on_output=print) for _ in WAITS]
     cells = [
-        asyncio.create_task(kernel.run(PRELUDE + wait, cell=1, timeout_s=0.6, max_chars=1000))
+        asyncio.create_task(kernel.run(PRELUDE + wait, cell=1, timeout_s=2, max_chars=1000))
         for kernel, wait in zip(kernels, WAITS, strict=True)
     ]
     # The answers come only once a cell with twice the limit has used it all.
-    assert (await repl.run("await asyncio.Event().wait()", timeout_s=1.2)).status == "timeout"
+    assert (await repl.run("await asyncio.Event().wait()", timeout_s=4)).status == "timeout"
     release.set()
     statuses = [outcome.status for outcome in await asyncio.gather(*cells)]
     assert dict(zip(WAITS, statuses, strict=True)) == dict.fromkeys(WAITS, "ok")

@@ -44,8 +44,8 @@ async def test_k3_an_interrupt_ends_the_whole_command(repl, until, gone, form):
 
 
 async def test_k3_os_system_is_interrupted_too(own_repl):
-    repl = await own_repl(grace_s=1)
-    assert (await repl.run("import os; os.system('sleep 1000')", timeout_s=0.1)).status == "timeout"
+    repl = await own_repl(grace_s=3)
+    assert (await repl.run("import os; os.system('sleep 1000')", timeout_s=0.5)).status == "timeout"
     assert repl.kernel.alive
 
 

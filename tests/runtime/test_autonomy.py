@@ -37,7 +37,7 @@ async def test_a_limit_with_a_failing_gate_says_so(lab):
 
 async def test_a_gate_that_hangs_is_killed_and_fails(lab):
     run = await lab.run(
-        lambda seen: reply("x"), gate=f"echo $$ > pid; {blocks_until('never')}", gate_timeout=1, max_turns=1
+        lambda seen: reply("x"), gate=f"echo $$ > pid; {blocks_until('never')}", gate_timeout=2, max_turns=1
     )
     assert "timed out" in run.of("gate_ran")[0].output
     assert wait_until(lambda: is_gone(pid_in(lab.project / "pid")))

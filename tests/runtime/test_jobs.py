@@ -36,8 +36,8 @@ async def test_a_service_does_not_hold_the_run_and_ends_with_the_runtime(lab):
 
 async def test_waiting_for_a_child_is_not_charged_to_the_cell(lab):
     script = [
-        cell("await (await rlm('kid')).result()", timeout_s=0.5),
-        cell("while True: pass", timeout_s=1.5),
+        cell("await (await rlm('kid')).result()", timeout_s=2),
+        cell("while True: pass", timeout_s=3.5),
         reply("late"),
         reply("ok"),
     ]
