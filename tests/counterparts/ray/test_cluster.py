@@ -6,6 +6,7 @@ import socket
 import tempfile
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from banyan import exports
@@ -165,6 +166,20 @@ def test_results_equal_a_local_run_though_a_node_is_killed(cli, cluster):
     booked = sum((usage for each in read(cli.project / "short")[1] for usage in each.spent.values()), Usage())
     billed = sum(fresh + output for fresh, _, output in cli.server.billed[before:])
     assert 3000 < billed <= booked.input_tokens + booked.output_tokens <= 6000
+
+
+def test_a_driver_that_cannot_write_ends_and_leaves_no_attempt_waiting(cli, cluster):
+    files = {"prompt.md": "go", "verifier/verify.sh": "true", "task.toml": "resources = {late = 1}"}
+    for name, text in files.items():
+        (path := cli.project / "tasks" / "one" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    running = cli.spawn("eval", "run", "tasks", "--ray", cluster.address, env=cluster.env)
+    assert any(b"No node has" in line for line in running.stderr)
+    psutil.Process(running.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    add_node(cluster, resources={"late": 1})
+    _, err = running.communicate(timeout=PATIENCE_S)
+    assert (running.returncode, b"File too large" in err) == (1, True), err.decode()
+    assert not cli.server.requests
 
 
 def test_a_trial_runs_on_the_cluster(cli, cluster):
