@@ -120,6 +120,10 @@ class Benchmark(ABC):
         """Score a reply. An exception is a harness failure, never a zero."""
         raise NotImplementedError(f"{type(self).__name__} scores episodes, not replies.")
 
+    def scores_reply_alone(self, task: Task) -> bool:
+        """Whether `score` needs no episode, so that a reply whose scoring failed can be scored again."""
+        return type(self).episode is Benchmark.episode
+
     async def score_saved(self, row: Mapping[str, Any], grader: Grader) -> Score:
         """Score a line of `banyan eval score`: the gold fields and a `response`."""
         return await self.score(row, row["response"], grader)

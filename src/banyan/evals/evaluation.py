@@ -77,7 +77,7 @@ async def evaluate(
         def keep(outcome: Outcome) -> None:
             observer.ended(recorder.add(outcome), ledger.spent)
 
-        runner = Runner(ledger, keep, config.retries)
+        runner = Runner(ledger, keep, config.retries, recorder.save_reply)
         if todo := list(filter(None, map(recorder.rest_of, plan.chains))):
             place = await stack.enter_async_context(
                 open_place(suite.benchmark, folder / "home", ray, observer.say)

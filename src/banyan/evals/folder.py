@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
+from banyan.core.usage import Usage
 from banyan.evals.results import ATTEMPTS, MANIFEST, RESULTS_FORMAT, Attempt, Manifest
 
 T = TypeVar("T")
@@ -17,8 +19,22 @@ class _Format(msgspec.Struct):
 
 
 def read(folder: Path) -> tuple[Manifest, list[Attempt]]:
-    """The manifest and every attempt, oldest first, with those that a later line replaces."""
-    return read_manifest(folder), read_lines(folder / ATTEMPTS, Attempt)
+    """The manifest and every attempt, oldest first, with those that a later line replaces.
+
+    Where a reply was scored again, only the last try at it has the agent's spending and trajectory.
+    """
+    manifest, attempts = read_manifest(folder), read_lines(folder / ATTEMPTS, Attempt)
+    latest: dict[str, int] = {}
+    for place, attempt in enumerate(attempts):
+        if attempt.reply_of in latest:
+            earlier = attempts[before := latest[attempt.reply_of]]
+            own = {share: usage for share, usage in earlier.spent.items() if share != "judge"}
+            attempts[place] = replace(attempt, spent=own | attempt.spent)
+            attempts[before] = replace(
+                earlier, spent=earlier.spent | dict.fromkeys(own, Usage()), trajectory=None, seconds=0
+            )
+        latest[attempt.reply_of or attempt.id] = place
+    return manifest, attempts
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -36,6 +36,15 @@ class Point(Struct, frozen=True):
     metrics: dict[str, float] = {}
 
 
+class Unscored(Struct, frozen=True):
+    """How the agent ended, on a line whose reply still awaits its score."""
+
+    ending: Ending
+    reason: str | None
+    tokens: int
+    cost_usd: float | None
+
+
 class Attempt(Struct, frozen=True, kw_only=True):
     """A line of `attempts.jsonl`. The last line for an arm, task and repeat stands; all were paid for."""
 
@@ -60,3 +69,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     """The exported tree, relative to the results' folder."""
     id: str = ""
     """Names this try's files, and its calls in `spending.jsonl`."""
+    unscored: Unscored | None = None
+    """Set if only the scoring failed, and the next try needs nothing but `response`."""
+    reply_of: str | None = None
+    """The try whose reply this one scored again. That one's id names the files, and its line has the agent's bill."""

@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from banyan import exports
 from banyan.api.embedded import Runtime
 from banyan.core import events as ev
@@ -18,7 +20,7 @@ from banyan.core.text import shorten, valid_unicode
 from banyan.evals.benchmark import Benchmark, Episode, Score
 from banyan.evals.config import as_settings
 from banyan.evals.grading import SandboxGrader
-from banyan.evals.results import Attempt, Point
+from banyan.evals.results import Attempt, Point, Unscored
 from banyan.evals.running import agent, command, files
 from banyan.evals.running.jobs import Job, Outcome, Played, Purse, is_failure
 from banyan.evals.running.judge import Judge
@@ -32,7 +34,8 @@ class Attempter:
 
     def __init__(self, runtime: Runtime, benchmark: Benchmark, job: Job, purse: Purse, scratch: Path) -> None:
         self._runtime, self._benchmark, self._job, self._scratch = runtime, benchmark, job, scratch
-        self._meter, self._played = Meter(purse), Played()
+        self._purse, self._meter, self._played = purse, Meter(purse), Played()
+        self._reply = job.reply
         self._curve: list[Point] = []
         self._began, self._seconds = time.monotonic(), 0.0
         self._workspace = b""
@@ -41,7 +44,10 @@ class Attempter:
         """Any failure is an outcome with no score."""
         played, score = self._played, None
         try:
-            score = await self._attempt()
+            if self._reply is None:
+                score = await self._attempt()
+            if self._reply:
+                score = await self._score_reply(self._reply.attempt)
         except Exception as error:
             played.ending = "provider_failure" if isinstance(error, ProviderError) else "harness_failure"
             played.reason = describe(error)
@@ -49,7 +55,24 @@ class Attempter:
             played.ending, played.reason, score = "harness_failure", self._meter.refusal, None
         return self._outcome(score or Score(None))
 
+    async def _score_reply(self, reply: Attempt) -> Score:
+        end = reply.unscored
+        assert end is not None
+        async with self._grader() as grader:
+            score = checked_score(await self._benchmark.score(self._job.task.gold, reply.response, grader))
+        self._played.ending, self._played.reason = end.ending, end.reason
+        self._plot((end.tokens, end.cost_usd, reply.seconds), score)
+        return score
+
+    def _keep_reply(self, tokens: int, cost_usd: float | None) -> None:
+        played, outcome = self._played, self._outcome(Score(None))
+        end = Unscored(played.ending, outcome.attempt.reason, tokens, cost_usd)
+        attempt = replace(outcome.attempt, ending="harness_failure", unscored=end)
+        self._reply = outcome._replace(attempt=attempt)
+        self._purse.keep_reply(self._reply)
+
     async def _attempt(self) -> Score | None:
+        """None after a failure, or if the reply is kept to be scored apart."""
         job, played = self._job, self._played
         async with AsyncExitStack() as stack:
             folder = tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True)
@@ -75,6 +98,9 @@ class Attempter:
             # Before the scorer, which such a change may break: a failure would earn the agent another try.
             if any(each.kind == "protected_file" for each in played.integrity):
                 score = Score(0.0, note="It changed protected files.")
+            elif self._benchmark.scores_reply_alone(job.task):
+                self._keep_reply(*end[:2])
+                return None
             else:
                 score = checked_score(await episode.score(played.response))
         self._plot(end, score)
@@ -139,20 +165,31 @@ class Attempter:
                 await judge.aclose()
 
     def _outcome(self, score: Score) -> Outcome:
+        played, outcome = self._played, self._reply or self._as_played()
+        has_failed = is_failure(played.ending)
+        attempt = replace(
+            outcome.attempt,
+            ending=played.ending,
+            score=score.value,
+            metrics=dict(score.metrics),
+            reason=valid_unicode(" ".join(filter(None, (played.reason, score.note)))) or None,
+            spent=dict(played.spent),
+            curve=() if has_failed else tuple(self._curve),
+            unscored=outcome.attempt.unscored if has_failed else None,
+        )
+        return outcome._replace(attempt=attempt, is_cut_short=self._meter.refusal is not None)
+
+    def _as_played(self) -> Outcome:
         job, played = self._job, self._played
         attempt = Attempt(
             id=job.id,
             **job.slot._asdict(),
             seed=job.seed,
             ending=played.ending,
-            score=score.value,
-            metrics=dict(score.metrics),
+            score=None,
             tags={str(name): str(value) for name, value in job.task.tags.items()},
             response=valid_unicode(played.response),
-            reason=valid_unicode(" ".join(filter(None, (played.reason, score.note)))) or None,
-            spent=played.spent,
             seconds=self._seconds,
-            curve=() if is_failure(played.ending) else tuple(self._curve),
             integrity_events=len(played.integrity),
             session=played.session,
         )
@@ -163,7 +200,6 @@ class Attempter:
             played.log,
             played.lessons if job.passes_lessons else (),
             self._workspace,
-            is_cut_short=self._meter.refusal is not None,
         )
 
 

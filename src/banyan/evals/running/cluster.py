@@ -130,6 +130,8 @@ async def _serve(actor: Any, purse: Purse, paid: list[Usage]) -> Outcome:
                 elif isinstance(message, remote.Paid):
                     purse.settle(*message)
                     paid.append(message.usage)
+                elif isinstance(message, remote.Replied):
+                    purse.keep_reply(message.outcome)
                 elif isinstance(message, BanyanError):
                     raise message
                 else:

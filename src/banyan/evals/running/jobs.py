@@ -41,6 +41,8 @@ class Job:
     lessons: tuple[Lesson, ...] = ()
     passes_lessons: bool = False
     keeps_workspace: bool = False
+    reply: "Outcome | None" = None
+    """Of an earlier try whose scoring failed. It is scored again, and no agent runs."""
 
 
 @dataclass
@@ -107,6 +109,10 @@ class Purse(Protocol):
         ...
 
     def settle(self, call: int, usage: Usage) -> None: ...
+
+    def keep_reply(self, outcome: Outcome) -> None:
+        """Secure what has been paid for, before it is scored. All later calls are the judge's."""
+        ...
 
 
 class NodeLost(BanyanError):

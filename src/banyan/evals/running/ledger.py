@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from banyan.core.errors import BanyanError, LimitReached
 from banyan.core.usage import Tokens, Usage
-from banyan.evals.running.jobs import Bid, Hold, Purse, Slot
+from banyan.evals.running.jobs import Bid, Hold, Outcome, Purse, Slot
 from banyan.models.budget import Account, Amount, Demand, Reservation, Tab
 
 # The budget's last call goes by an estimate of its input, so the part that no server has counted is padded.
@@ -24,6 +24,7 @@ class Entry(Struct, frozen=True):
     slot: Slot
     call: int
     usage: Usage
+    scores_reply: bool = False
 
 
 class Ledger:
@@ -49,11 +50,17 @@ class Ledger:
 class LedgerPurse:
     """One attempt's dealings with the ledger."""
 
-    def __init__(self, ledger: Ledger, attempt: str, slot: Slot) -> None:
-        self._ledger, self._attempt, self._slot = ledger, attempt, slot
+    def __init__(self, ledger: Ledger, attempt: str, slot: Slot, save: Callable[[Outcome], None]) -> None:
+        self._ledger, self._attempt, self._slot, self._save = ledger, attempt, slot, save
         self._calls = count(1)
         self._open: dict[int, tuple[Reservation, Usage]] = {}
         self.spent = Usage()
+        self.reply: Outcome | None = None
+        self.spent_on_scoring = Usage()
+
+    def keep_reply(self, outcome: Outcome) -> None:
+        self.reply = outcome
+        self._save(outcome)
 
     async def hold(self, bid: Bid) -> Hold | str:
         account = self._ledger.account
@@ -77,7 +84,7 @@ class LedgerPurse:
         call, output = next(self._calls), reservation.output_tokens
         most = Usage(size, 0, output, cost_usd(Tokens(input=size, output=output)))
         self._open[call] = reservation, most
-        self._ledger.write(Entry(self._attempt, self._slot, call, most))
+        self._write(call, most)
         return Hold(call, output)
 
     def settle(self, call: int, usage: Usage) -> None:
@@ -85,7 +92,12 @@ class LedgerPurse:
         self.spent += usage
         self._ledger.book(usage)
         self._ledger.account.release(reservation)
-        self._ledger.write(Entry(self._attempt, self._slot, call, usage))
+        if self.reply:
+            self.spent_on_scoring += usage
+        self._write(call, usage)
+
+    def _write(self, call: int, usage: Usage) -> None:
+        self._ledger.write(Entry(self._attempt, self._slot, call, usage, self.reply is not None))
 
     def close(self) -> None:
         """A call that was never heard of again counts at its most."""

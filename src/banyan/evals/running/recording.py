@@ -22,9 +22,9 @@ from banyan.evals.folder import read_lines, read_manifest
 from banyan.evals.results import ATTEMPTS, MANIFEST, TRAJECTORIES, Attempt, Manifest
 from banyan.evals.running.jobs import Job, Outcome, Slot, is_failure
 from banyan.evals.running.ledger import Entry
-from banyan.evals.running.runner import unfinished
+from banyan.evals.running.runner import not_scored, scoring_again, unfinished
 
-_SPENDING = "spending.jsonl"
+_SPENDING, _REPLIES = "spending.jsonl", "replies"
 
 
 class Recorder:
@@ -33,6 +33,7 @@ class Recorder:
     def __init__(self, folder: Path, manifest: Manifest, say: Callable[[str], None]) -> None:
         self._folder, self._manifest, self._say = folder, manifest, say
         self.finished: dict[Slot, Attempt] = {}
+        self._unscored: dict[Slot, Attempt] = {}
         self.spending: list[Entry] = []
         """Of earlier runs: one entry for each call."""
 
@@ -51,17 +52,42 @@ class Recorder:
 
     def rest_of(self, chain: Sequence[Job]) -> list[Job]:
         """The jobs that are not finished. The first gets the lessons that the last finished one left."""
-        rest = [job for job in chain if job.slot not in self.finished]
+        rest = [self._with_reply(job) for job in chain if job.slot not in self.finished]
         done = [self.finished[job.slot] for job in chain if job.slot in self.finished]
-        if rest and done and (path := self._folder / "lessons" / f"{done[-1].id}.json").exists():
-            lessons = msgspec.json.decode(path.read_bytes(), type=tuple[Lesson, ...])
-            rest[0] = dataclasses.replace(rest[0], lessons=lessons)
+        if rest and done:
+            rest[0] = dataclasses.replace(rest[0], lessons=self._lessons_of(done[-1]))
         return rest
+
+    def _with_reply(self, job: Job) -> Job:
+        kept = self._unscored.get(job.slot)
+        return dataclasses.replace(job, reply=Outcome(kept, lessons=self._lessons_of(kept))) if kept else job
+
+    def _lessons_of(self, attempt: Attempt) -> tuple[Lesson, ...]:
+        path = self._folder / "lessons" / f"{attempt.reply_of or attempt.id}.json"
+        return msgspec.json.decode(path.read_bytes(), type=tuple[Lesson, ...]) if path.exists() else ()
 
     def note_spending(self, entry: Entry) -> None:
         _append(self._ledger, entry)
 
+    def save_reply(self, outcome: Outcome) -> None:
+        """Until its try has a line, so that a kill does not lose it."""
+        attempt = self._unscored[_slot(outcome.attempt)] = self._write_files(outcome)
+        _write(self._folder / _REPLIES / f"{attempt.id}.json", msgspec.json.encode(attempt) + b"\n")
+
     def add(self, outcome: Outcome) -> Attempt:
+        attempt = outcome.attempt
+        if kept := self._unscored.get(_slot(attempt)):
+            attempt = replace(attempt, trajectory=kept.trajectory)
+        else:
+            attempt = self._write_files(outcome)
+        _append(self._attempts, attempt)
+        for file in (self._ledger, self._attempts):
+            os.fsync(file.fileno())
+        (self._folder / _REPLIES / f"{attempt.id}.json").unlink(missing_ok=True)
+        self._count(attempt)
+        return attempt
+
+    def _write_files(self, outcome: Outcome) -> Attempt:
         attempt = outcome.attempt
         trajectory = f"{TRAJECTORIES}/{attempt.id}.jsonl"
         files = {
@@ -73,16 +99,15 @@ class Recorder:
         for name, content in files.items():
             if content:
                 _write(self._folder / name, content)
-        attempt = replace(attempt, trajectory=trajectory if outcome.trajectory else None)
-        _append(self._attempts, attempt)
-        for file in (self._ledger, self._attempts):
-            os.fsync(file.fileno())
-        self._count(attempt)
-        return attempt
+        return replace(attempt, trajectory=trajectory if outcome.trajectory else None)
 
     def _count(self, attempt: Attempt) -> None:
+        if attempt.unscored:
+            self._unscored[_slot(attempt)] = attempt
+        else:
+            self._unscored.pop(_slot(attempt), None)
         if not is_failure(attempt.ending):
-            self.finished[Slot(attempt.arm, attempt.task, attempt.repeat)] = attempt
+            self.finished[_slot(attempt)] = attempt
 
     def _claim(self, stack: ExitStack) -> None:
         folder = self._folder
@@ -114,20 +139,38 @@ class Recorder:
         _write(self._folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
 
     def _recover(self) -> None:
-        """Give a line to each try that spent something and was killed before it had one."""
+        """Give a line to each try that spent something or replied, and was killed before it had one."""
         attempts = read_lines(self._folder / ATTEMPTS, Attempt)
         for attempt in attempts:
             self._count(attempt)
         entries = read_lines(self._folder / _SPENDING, Entry)
         self.spending = list({(entry.attempt, entry.call): entry for entry in entries}.values())
         recorded = {attempt.id for attempt in attempts}
-        orphans: defaultdict[tuple[str, Slot], Usage] = defaultdict(Usage)
+        orphans: defaultdict[tuple[str, Slot], list[Entry]] = defaultdict(list)
         for entry in self.spending:
             if entry.attempt not in recorded:
-                orphans[entry.attempt, entry.slot] += entry.usage
-        for (name, slot), usage in orphans.items():
-            seed = self._manifest.config["seed"] + slot.repeat
-            self.add(Outcome(unfinished(name, slot, seed, usage, "The evaluation was killed.")))
+                orphans[entry.attempt, entry.slot].append(entry)
+        for path in (self._folder / _REPLIES).glob("*.json"):
+            for reply in read_lines(path, Attempt):
+                if reply.id in recorded:
+                    path.unlink()
+                else:
+                    self._count(reply)
+                    orphans.setdefault((reply.id, _slot(reply)), [])
+        for (name, slot), calls in orphans.items():
+            self.add(Outcome(self._killed(name, slot, calls)))
+
+    def _killed(self, name: str, slot: Slot, calls: Sequence[Entry]) -> Attempt:
+        reason = "The evaluation was killed."
+        if kept := self._unscored.get(slot):
+            judged = sum((each.usage for each in calls if each.scores_reply), Usage())
+            return not_scored(kept if kept.id == name else scoring_again(kept, name), judged, reason)
+        seed = self._manifest.config["seed"] + slot.repeat
+        return unfinished(name, slot, seed, sum((each.usage for each in calls), Usage()), reason)
+
+
+def _slot(attempt: Attempt) -> Slot:
+    return Slot(attempt.arm, attempt.task, attempt.repeat)
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:

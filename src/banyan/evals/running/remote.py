@@ -40,7 +40,11 @@ class Paid(NamedTuple):
     usage: Usage
 
 
-Message = Asked | Paid | Outcome | BanyanError
+class Replied(NamedTuple):
+    outcome: Outcome
+
+
+Message = Asked | Paid | Replied | Outcome | BanyanError
 """From a worker to the driver. Either of the last two ends the attempt."""
 
 
@@ -123,6 +127,9 @@ class Worker:
 
     def settle(self, call: int, usage: Usage) -> None:
         self._outbox.put_nowait(Paid(call, usage))
+
+    def keep_reply(self, outcome: Outcome) -> None:
+        self._outbox.put_nowait(Replied(outcome))
 
     async def _run(self, benchmark: Benchmark, parcel: Parcel) -> None:
         last: Message
