@@ -231,3 +231,11 @@ async def test_a_watcher_that_lags_behind_does_not_undo_a_shutdown(cli):
     with pytest.raises(BanyanError, match="was shut down"):
         async for _ in batches:
             assert not read_address(Home(cli.home))
+
+
+async def test_commands_that_come_together_launch_one_daemon(cli, monkeypatch):
+    launches, launch = [], Daemon._launch
+    monkeypatch.setattr(Daemon, "_launch", lambda self: launches.append(self) or launch(self))
+    client = banyan.connect(cli.home)
+    assert await asyncio.gather(*(client.sessions() for _ in range(5))) == [[]] * 5
+    assert len(launches) == 1

@@ -246,3 +246,23 @@ async def test_limits_are_stop_reasons_and_failures_are_errors_that_name_the_cau
         }.items():
             with pytest.raises(acp.RequestError, match=cause):
                 await attempt
+
+
+async def test_what_an_editor_sends_by_itself_does_not_undo_a_shutdown(cli):
+    (cli.project / "tools.py").write_text(TOOLS)
+    cli.server.script = [cell("await deploy('live')")]
+    async with editing(cli, "--tools", "tools.py") as (agent, editor):
+        session = (await agent.new_session(cwd=str(cli.project))).session_id
+        turn = asyncio.create_task(say(agent, session, "Ship it"))
+        await until(lambda: editor.questions)
+        await asyncio.to_thread(cli, "shutdown")
+        with pytest.raises(acp.RequestError, match="was shut down"):
+            await turn
+        editor.choices.append("reject_once")  # It dismisses the question of a turn that has ended.
+        await until(lambda: not editor.choices)
+        os.utime(cli.home / "editors" / f"{session}.json", (0, 0))
+        await agent.new_session(cwd=str(cli.project))
+        await agent.cancel(session_id=session)
+        await agent.close_session(session_id=session)
+    assert not cli.json("status")["running"]
+    assert (cli.home / "editors" / f"{session}.json").exists()

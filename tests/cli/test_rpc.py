@@ -174,3 +174,22 @@ def test_the_schema_in_the_manual_is_current(cli):
 
 def test_a_runs_option_is_answered_with_where_it_goes(cli):
     assert '"options": {"model"' in cli("--mode", "rpc", "--model", "X", code=2)[1]
+
+
+def test_a_shutdown_starts_no_daemon_and_is_not_undone_by_requests_in_hand(cli):
+    ask, latch = Program(cli), Latch()
+    assert ask("shutdown") and not cli.home.exists()
+    cli.server.script = lambda seen: latch.holding(reply("ok"))(seen) if "Why?" in seen.last else reply("ok")
+    s = {"session": ask("start", task="root")}
+    ask("wait", **s)
+    watch = ask.send("watch", **s, until="never")
+    ask.reply(watch, ["events"])
+    held = [ask.send("aside", **s, question="Why?") for _ in range(64)]
+    queued = ask.send("describe")
+    for _ in ("Those have been read.", "They have connected, or queued."):
+        ask("cancel", request=999)
+    wait_until(latch.reached.is_set)
+    cli("shutdown")
+    assert [ask.reply(key).get("kind") for key in (watch, queued)] == ["leaving"] * 2
+    assert {ask.reply(key)["type"] for key in held} == {"failed"}
+    assert not cli.json("status")["running"]

@@ -21,7 +21,7 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.text import one_line
 from banyan.core.version import VERSION
 from banyan.core.views import SessionView
-from banyan.daemon.client import Daemon
+from banyan.daemon.client import Daemon, NotRunning
 from banyan.runtime.names import new_id
 from banyan.store.home import write_private
 
@@ -106,7 +106,7 @@ class Agent:
     ) -> schema.ListSessionsResponse:
         if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
             raise UsageError(f"{cursor!r} is not a cursor that Banyan gave out.")
-        roots = await self._roots(os.path.realpath(cwd) if cwd else None)
+        roots = await _roots(self._daemon, os.path.realpath(cwd) if cwd else None)
         roots.sort(key=lambda root: root.updated_at, reverse=True)
         start = int(cursor or 0)
         page = [
@@ -144,16 +144,14 @@ class Agent:
         await conversation.cancel()
         conversation.detach()
 
-    async def _roots(self, cwd: str | None) -> list[SessionView]:
-        listing = commands.List(children=False, cwd=cwd)
-        return cast(list[SessionView], await self._daemon.execute(listing, list[SessionView], lambda _: None))
-
     async def _forget_unused(self) -> None:
         """Editors open many sessions that never get a prompt, and their records may hold tokens."""
-        with suppress(FileNotFoundError):  # Another editor is at it.
+        with suppress(FileNotFoundError, NotRunning):  # Another editor is at it, or a later session will be.
             records = self._record("").parent.glob("*.json")
             if old := {each.stem for each in records if time.time() - each.stat().st_mtime > _UNUSED_KEPT_S}:
-                for session in old - {root.id for root in await self._roots(None)}:
+                for session in old - {
+                    root.id for root in await _roots(self._daemon.unless_shut_down(), None)
+                }:
                     self._record(session).unlink()
 
     async def _reopen(self, session: str, cwd: str, servers: Any, *, replay: bool) -> None:
@@ -189,6 +187,11 @@ class Agent:
         if session not in self._open:
             raise UsageError(f"The session {session!r} is not open. Load it first.")
         return self._open[session]
+
+
+async def _roots(daemon: Daemon, cwd: str | None) -> list[SessionView]:
+    listing = commands.List(children=False, cwd=cwd)
+    return cast(list[SessionView], await daemon.execute(listing, list[SessionView], lambda _: None))
 
 
 def _server(server: object) -> tuple[str, dict[str, Any]]:

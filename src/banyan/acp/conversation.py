@@ -16,7 +16,7 @@ from banyan.core import commands
 from banyan.core import events as ev
 from banyan.core.errors import BanyanError, ConsentNeeded, UsageError
 from banyan.core.views import ContextView, Result, SessionDetail
-from banyan.daemon.client import Daemon
+from banyan.daemon.client import Daemon, NotRunning
 from banyan.store.home import private_folder
 
 T = TypeVar("T")
@@ -30,7 +30,9 @@ _CHOICES = [
 
 class Conversation:
     def __init__(self, editor: Client, daemon: Daemon, session: str, origin: commands.Origin) -> None:
-        self._editor, self._daemon, self._id, self._origin = editor, daemon, session, origin
+        self._editor, self._id, self._origin = editor, session, origin
+        # Only a prompt or a load starts a daemon that was shut down. An editor sends the rest by itself.
+        self._starter, self._daemon = daemon, daemon.unless_shut_down()
         self._updates = updates.Updates(session)
         self._turn = asyncio.Lock()
         self._shown = 0
@@ -41,10 +43,10 @@ class Conversation:
         self._questions: dict[int | None, asyncio.Task[None]] = {}
         self._cancels, self._stopping = 0, asyncio.Lock()
 
-    async def detail(self) -> SessionDetail | None:
+    async def detail(self, *, starts: bool = True) -> SessionDetail | None:
         """None until the first prompt has made the session."""
         with suppress(UsageError):
-            return await self._ask(commands.Show(self._id), SessionDetail)
+            return await self._ask(commands.Show(self._id), SessionDetail, starts=starts)
         return None
 
     async def attach(self, detail: SessionDetail, *, replay: bool) -> None:
@@ -71,7 +73,8 @@ class Conversation:
             if self._sending.cancelled():
                 return "cancelled"
             ending = await self._ending_after(self._sending.result())
-            await self._show_usage()
+            with suppress(NotRunning):
+                await self._show_usage()
             return "cancelled" if self._cancels != cancels else _stop_reason(ending)
 
     async def cancel(self) -> None:
@@ -83,7 +86,7 @@ class Conversation:
                 if not self._shown and not self._following:
                     self._sending.cancel()
                 await asyncio.wait([self._sending])
-            with suppress(UsageError):
+            with suppress(UsageError, NotRunning):
                 await self._ask(commands.Stop(self._id), Result)
 
     def detach(self) -> None:
@@ -97,8 +100,9 @@ class Conversation:
         given: dict[str, Any] = {"inputs": tuple(prompt.inputs), "images": tuple(prompt.images)}
         if self._following or await self.detail():
             send = commands.Send(self._id, prompt.text, self._origin, options=dict(later), **given)
-            before = await self._ask(send, int)
-            if (detail := await self.detail()) and detail.status == "paused" and not detail.approvals:
+            before = await self._ask(send, int, starts=True)
+            detail = await self.detail(starts=False)
+            if detail and detail.status == "paused" and not detail.approvals:
                 raise BanyanError(f"The prompt is queued, but the session is paused. {detail.reason}")
             return before
         asks = "model" not in first
@@ -113,7 +117,7 @@ class Conversation:
                 raise UsageError(
                     "Nothing was downloaded. Run `banyan login`, or set a provider's key."
                 ) from None
-            await self._ask(replace(start, ask_before_download=False), str)
+            await self._ask(replace(start, ask_before_download=False), str, starts=True)
         return 0
 
     async def _ending_after(self, before: int) -> ev.Settled | ev.Paused:
@@ -176,7 +180,7 @@ class Conversation:
 
     async def _show_usage(self) -> None:
         context = await self._ask(commands.Inspect(self._id), ContextView)
-        if context.window and (detail := await self.detail()):
+        if context.window and (detail := await self.detail(starts=False)):
             spent = detail.total_usage.cost_usd
             cost = None if spent is None else schema.Cost(amount=spent, currency="USD")
             usage = schema.UsageUpdate(used=context.tokens, size=context.window, cost=cost)
@@ -186,14 +190,15 @@ class Conversation:
         for update in changes:
             await self._editor.session_update(session_id=self._id, update=update)
 
-    async def _ask(self, command: commands.Command, returns: type[T]) -> T:
+    async def _ask(self, command: commands.Command, returns: type[T], *, starts: bool = False) -> T:
+        daemon = self._starter if starts else self._daemon
         shown: list[asyncio.Task[None]] = []
 
         def notify(text: str) -> None:
             shown.append(asyncio.create_task(self._show([updates.note(text)])))
 
         try:
-            return cast(T, await self._daemon.execute(command, returns, notify))
+            return cast(T, await daemon.execute(command, returns, notify))
         finally:
             await asyncio.gather(*shown)
 

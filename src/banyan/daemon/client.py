@@ -38,7 +38,7 @@ _REPEATABLE = (
 
 
 class NotRunning(BanyanError):
-    """No daemon has the home, and the client was told not to start one."""
+    """The daemon is leaving, or none has the home and the client was told not to start one."""
 
 
 class _Dropped(BanyanError):
@@ -65,13 +65,18 @@ class Daemon:
         """With "if_dead", it replaces a daemon that died, but never undoes a shutdown."""
         self.home = home
         self._start = start
+        self._is_launching = False
+
+    def unless_shut_down(self) -> "Daemon":
+        """For what no person has just asked for, and so must not undo a shutdown."""
+        return Daemon(self.home, start=self._start and "if_dead")
 
     async def execute(self, command: commands.Command, returns: Any, notify: Callable[[str], None]) -> Any:
         """If the daemon dies meanwhile, a command that is safe to repeat is sent to the next one."""
-        deaths = _Deaths(self.home)
+        deaths, daemon = _Deaths(self.home), self
         while True:
             try:
-                async with aclosing(self._exchange(command)) as replies:
+                async with aclosing(daemon._exchange(command)) as replies:
                     async for reply in replies:
                         if isinstance(reply, Progress):
                             notify(reply.text)
@@ -81,6 +86,7 @@ class Daemon:
                 if not isinstance(command, _REPEATABLE):
                     raise
             deaths.count()
+            daemon = self.unless_shut_down()
 
     async def watch(self, command: commands.Watch) -> AsyncIterator[list[Event]]:
         """Goes on from the last stored event if the daemon dies, so none is missed or repeated."""
@@ -89,14 +95,13 @@ class Daemon:
             with suppress(_Dropped):
                 async with aclosing(daemon._exchange(command)) as replies:
                     async for reply in replies:
-                        # A reader that lags behind is cut off by a shutdown before it can be told.
-                        daemon = Daemon(self.home, start=self._start and "if_dead")
                         if isinstance(reply, Events):
                             yield reply.events
                             if last := max(event.id for event in reply.events):
                                 command = msgspec.structs.replace(command, after=last, tail=None)
                 return
             deaths.count()
+            daemon = self.unless_shut_down()  # A shutdown cuts off a reader that lags before it can be told.
 
     async def shut_down(self, *, only_if_idle: bool = False) -> bool:
         """Ask the daemon to leave, and wait until it has. Returns whether it agreed."""
@@ -124,6 +129,8 @@ class Daemon:
                         return
             finally:
                 writer.close()
+            if reply.kind == "leaving":
+                raise NotRunning(reply.message)
             if reply.kind == "release" and not await self.shut_down(only_if_idle=True):
                 raise BanyanError(
                     f"{reply.message} It has work in hand. Run `banyan shutdown`: the work is kept, and goes "
@@ -147,12 +154,16 @@ class Daemon:
                 raise BanyanError(
                     f"No daemon answers for {self.home.path}. See {protocol.log_path(self.home)}."
                 )
-            if self.home.is_owned():
+            if self._is_launching or self.home.is_owned():
                 await asyncio.sleep(_POLL_S)
             elif self._start == "if_dead" and not protocol.read_address(self.home):
                 raise NotRunning(protocol.SHUT_DOWN)
             elif self._start:
-                await self._launch()
+                self._is_launching = True  # A spare daemon that is slow to start could follow a shutdown.
+                try:
+                    await self._launch()
+                finally:
+                    self._is_launching = False
             else:
                 raise NotRunning("The daemon is not running.")
 

@@ -15,7 +15,7 @@ from banyan.core import commands
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.text import listing, one_line
 from banyan.daemon import protocol
-from banyan.daemon.client import Daemon
+from banyan.daemon.client import Daemon, NotRunning
 from banyan.daemon.protocol import Done, Events, Progress
 from banyan.daemon.schema import PUBLIC, Cancel, Failed, RequestId
 
@@ -102,9 +102,14 @@ class Relay:
 
     async def _carry_out(self, key: RequestId | None, command: commands.Command) -> None:
         last: Done | Failed
+        is_counted = not isinstance(command, _WAITING)
+        # A shutdown that comes while it queues is the later word.
+        daemon = self._daemon.unless_shut_down() if is_counted and self._places.locked() else self._daemon
         try:
-            async with nullcontext() if isinstance(command, _WAITING) else self._places:
-                last = Done.of(await self._result(key, command))
+            async with self._places if is_counted else nullcontext():
+                last = Done.of(await self._result(daemon, key, command))
+        except NotRunning as error:
+            last = Failed("leaving", str(error))
         except BanyanError as error:
             last = Failed(protocol.kind_of(error), str(error))
         except Exception as error:
@@ -112,10 +117,14 @@ class Relay:
         del self._running[cast(asyncio.Task[None], asyncio.current_task())]
         self._write(key, last)
 
-    async def _result(self, key: RequestId | None, command: commands.Command) -> object:
+    async def _result(self, daemon: Daemon, key: RequestId | None, command: commands.Command) -> object:
+        if isinstance(command, commands.Shutdown):
+            with suppress(NotRunning):  # A daemon that was started for this would take up unfinished work.
+                return await Daemon(daemon.home, start=False).shut_down(only_if_idle=command.only_if_idle)
+            return True
         if not isinstance(command, commands.Watch):
-            return await self._daemon.execute(command, Raw, lambda text: self._write(key, Progress(text)))
-        async for events in self._daemon.watch(command):
+            return await daemon.execute(command, Raw, lambda text: self._write(key, Progress(text)))
+        async for events in daemon.watch(command):
             self._write(key, Events(events))
         return None
 
