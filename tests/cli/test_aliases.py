@@ -47,6 +47,7 @@ def test_what_we_lack_names_its_replacement(cli):
         (["--mode=daemon"], "banyan status"),
         (["session", "export"], "banyan export"),
         (["-p", "@nope.txt", "root"], "nope.txt does not exist"),
+        (["-p", "@nope.txt"], "nope.txt does not exist"),
         (["run", "root", "--gate", "make", "test"], "in quotes"),
         (["-p", "root", "-r"], "banyan list"),
         (["-p", "root", "--provider", "nebius"], "no default model"),
@@ -54,3 +55,8 @@ def test_what_we_lack_names_its_replacement(cli):
         err = cli(*arguments, code=2)[1]
         assert told in err and "very-secret" not in err
     assert not cli.home.exists()
+
+
+def test_going_on_with_prime_agents_own_session_points_to_import(cli):
+    assert "banyan import" in cli("-p", "-r", "01a2ac30-1cdf-73d0-b261-6fba2b18ab73", "root", code=2)[1]
+    assert "banyan import" in cli("-p", "--fork", "sessions/old.jsonl", "root", code=2)[1]

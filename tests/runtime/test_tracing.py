@@ -82,3 +82,11 @@ async def test_a_collector_that_cannot_work_is_refused_before_the_run(lab):
     lab.env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
     with pytest.raises(banyan.UsageError, match="over HTTP"):
         await lab.start([], trace=True)
+
+
+async def test_opentelemetrys_own_switch_turns_tracing_off(lab, spans):
+    await lab.run([reply("ok")], "go", name="on", trace=True)
+    lab.env["OTEL_SDK_DISABLED"] = "true"
+    await lab.run([reply("ok")], "go", name="off", trace=True)
+    await lab.close()
+    assert outline(spans) == ["invoke_agent on", "  chat scripted"]

@@ -200,7 +200,8 @@ async def test_bare_and_no_network_leave_servers_out(lab):
         lab.home / "mcp.json",
         far=shell("true"),
         near=shell("true", offline=True),
-        no=shell("true", disabled=True),
+        no=shell("true", disabled=True, offline=True),
+        nor=shell("true", enabled=False, offline=True),
     )
     script = [cell("await mcp.list_servers()", "await mcp.list_tools('far')"), reply("ok")]
     run = await lab.run(script, no_network=True)
@@ -240,3 +241,18 @@ def test_the_command_line_keeps_servers_and_shows_no_token(cli):
     assert '"theirs": 1' in cli("trust")[0]
     cli("mcp", "remove", "shop")
     assert cli("mcp", "list")[0].split()[5:] == ["web", "project", "on", "http", "http://localhost:1/mcp"]
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        (["shop", "npx", "-y", "shop"], "put `--` before"),
+        (["shop", "localhost:8000/mcp"], "must start with http://"),
+        (["shop", '{"command": "shop"}'], "JSON goes under"),
+        (["", "--", "shop"], "a name first"),
+        (["http://localhost:8000/mcp"], "a name first"),
+    ],
+)
+def test_a_mistyped_server_is_not_added(cli, words, told):
+    assert told in cli("mcp", "add", *words, code=2)[1]
+    assert not (cli.home / "mcp.json").exists()

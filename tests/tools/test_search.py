@@ -82,3 +82,10 @@ async def test_a_tool_of_the_user_may_be_named_websearch(lab):
 
     run = await lab.run([cell("await websearch('mine')"), reply("ok")], tools=[websearch])
     assert run.outputs == ["'MINE'"]
+
+
+async def test_a_redirect_names_the_new_address(lab):
+    with serving(lambda *_: (301, b"", {"location": "/new/search?q=figs"})) as url:
+        lab.env["SEARXNG_URL"] = url
+        run = await lab.run([cell("await websearch('figs')"), reply("ok")])
+    assert f"HTTP 301. It has moved to {url}/new/search. " in run.outputs[0]

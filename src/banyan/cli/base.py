@@ -46,7 +46,7 @@ session_argument = click.argument("session", type=Text())
 
 
 def command(
-    name: str | None = None,
+    name: str | None = None, cls: type[click.Command] = click.Command
 ) -> Callable[[Callable[P, Coroutine[Any, Any, int | None]]], click.Command]:
     """Make a command of an async function, which may return an exit code."""
 
@@ -55,7 +55,7 @@ def command(
         def invoke(*args: P.args, **kwargs: P.kwargs) -> None:
             sys.exit(asyncio.run(function(*args, **kwargs)))
 
-        return click.command(name)(home_option(invoke))
+        return click.command(name, cls)(home_option(invoke))
 
     return decorate
 

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import shutil
 import stat
 import sys
@@ -30,6 +31,7 @@ from banyan.store.home import private_folder
 
 _IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 _MAX_IMAGE_BYTES = 20_000_000
+_PRIME_SESSION = re.compile(r"^[0-9a-f]{8}-[0-9a-f]{4}|\.jsonl$")
 _OPTIONS = (
     click.argument("words", metavar="[@FILE]... [TASK]", nargs=-1),
     click.option(
@@ -75,6 +77,16 @@ class Launch:
 
     async def session(self) -> str | None:
         """The id of the session to go on with, or None for a new tree. Forks and renames it: call this once."""
+        try:
+            return await self._find()
+        except UsageError as error:
+            if not _PRIME_SESSION.search(self._fork or self._session or ""):
+                raise
+            raise UsageError(
+                f"{error} For one of Prime Agent's, use the id that `banyan import FILE` prints."
+            ) from None
+
+    async def _find(self) -> str | None:
         if self._fork:
             return (await ask(commands.Fork(self._fork, name=self.name), Branched)).id
         if self._latest:
@@ -146,7 +158,7 @@ def _enter(folder: str | None) -> None:
 
 
 def _read_words(words: Sequence[str]) -> tuple[str | None, list[str], tuple[Image, ...]]:
-    """The task, the files and the images. A word that starts with @ and names no file is text."""
+    """The task, the files and the images. A word with @ that names no file is text, unless it looks like a path."""
     texts, files, images = [], [], []
     for word in words:
         path = os.path.expanduser(word[1:]) if word.startswith("@") and "\0" not in word else ""
@@ -158,9 +170,10 @@ def _read_words(words: Sequence[str]) -> tuple[str | None, list[str], tuple[Imag
             images.append(Image(f"image/{kind}", base64.b64encode(_read(path)).decode()))
         else:
             files.append(os.path.join(".", path) if path == "-" else path)
+    for text in texts:  # A mistyped path must not become a paid prompt.
+        if re.fullmatch(r"@\S*" if len(texts) > 1 else r"@\S*[./]\S+", text):
+            raise UsageError(f"The file {text[1:]} does not exist.")
     if len(texts) > 1:
-        if missing := [text for text in texts if text.startswith("@") and " " not in text]:
-            raise UsageError(f"The file {missing[0][1:]} does not exist.")
         raise UsageError(
             f"There is more than one task: {one_line(texts[0], 30)!r}, then {one_line(texts[1], 30)!r}. "
             "Put the task in quotes. To queue another, use: banyan send --follow-up"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,16 @@ _project_option = click.option(
 )
 
 
-@command()
+class _Add(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "If it is the server's, put `--` before the command."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+
+
+@command(cls=_Add)
 @_name_argument
 @click.argument("target", nargs=-1, type=Text(), metavar="URL | -- COMMAND [ARGS]...")
 @click.option("--url", type=Text(), hidden=True)
@@ -50,6 +60,8 @@ async def add(name: str, target: tuple[str, ...], project: bool, force: bool, **
     banyan mcp add time -- uvx mcp-server-time
     banyan mcp add docs https://example.com/mcp --bearer-token-env-var DOCS_TOKEN
     """
+    if not any(map(str.isalnum, name)) or "://" in name:
+        raise UsageError("Give the server a name first, as in: banyan mcp add docs https://example.com/mcp")
     entry = _entry(target, project, **options)
     try:
         server = Server.parse(entry)
@@ -143,6 +155,10 @@ def _entry(target: tuple[str, ...], project: bool, **options: Any) -> dict[str, 
     words = [*filter(None, [options["url"]]), *target]
     if not words:
         raise UsageError("Give a URL, or `--` and the command that starts the server.")
+    if words[0].lstrip().startswith("{"):
+        raise UsageError(f"Give a URL or a command. JSON goes under `mcpServers` in {_file(project).path}.")
+    if re.match(r"[\w.-]+:\d+(/|$)", words[0]) and not os.path.exists(words[0]):
+        raise UsageError("A URL must start with http:// or https://.")
     is_url = options["url"] or "://" in words[0].partition(" ")[0]
     wrong = ("env", "cwd") if is_url else ("header", "bearer_token_env_var")
     if given := [each for each in wrong if options[each]]:

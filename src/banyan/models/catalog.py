@@ -61,7 +61,7 @@ async def _open(spec: ModelSpec, env: Mapping[str, str], notify: Callable[[str],
         raise UsageError(
             f"{spec.name!r} does not name a model. Write PROVIDER:NAME, where PROVIDER is one of "
             f"{', '.join([*SERVICES, *plugins.names('providers')])}; or `local` for the embedded model; "
-            "or give a server with --base-url."
+            "or give a server with --base-url. After installing a plug-in, run `banyan shutdown`."
         )
     endpoint = clouds.endpoint(service, env) if service.name in CLOUDS else service.endpoint(env)
     if service.wire == "compatible":

@@ -46,7 +46,7 @@ class Tracing:
 
     def __call__(self, event: ev.Event, row: SessionRow, env: Mapping[str, str] | None) -> None:
         """`env` is None if the tree is no longer traced."""
-        if env is None:
+        if env is None or env.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
             self._trees.pop(row.tree, None)
             return
         if row.tree not in self._trees:

@@ -51,6 +51,9 @@ async def search(
     if not response.is_success:
         said = response.text.replace(provider.key, "[redacted]") if provider.key else response.text
         advice = provider.refused if response.status_code in (401, 403) else one_line(said, 300)
+        if response.next_request:  # It is not followed, since the key would go along.
+            moved = response.next_request.url.copy_with(query=None, userinfo=b"")
+            advice = f"It has moved to {moved}. The user can set that address."
         raise BanyanError(f"{provider.name} answered with HTTP {response.status_code}. {advice}".strip())
     try:
         hits = provider.hits(response.json())[:count]

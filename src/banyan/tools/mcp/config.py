@@ -51,6 +51,8 @@ class Server(Struct, frozen=True, kw_only=True, rename="camel"):
         if not isinstance(entry, dict):
             raise UsageError('expected an object such as {"command": "uvx", "args": ["mcp-server-time"]}.')
         values = {key: _as_words(key, value) for key, value in entry.items() if value is not None}
+        if values.get("enabled") is False:  # As other programs turn a server off.
+            values["disabled"] = True
         for key in values.keys() & {"startTimeout", "callTimeout"}:
             if (seconds := parse_duration(values[key])) <= 0:
                 raise UsageError(f"{key} must be more than 0.")
