@@ -3,14 +3,16 @@ import asyncio
 import pytest
 
 from banyan.core.commands import Describe, Origin
+from banyan.core.events import CallEnded
+from banyan.core.usage import Usage
 from banyan.daemon.protocol import read_address
 from banyan.store.home import Home
 from banyan.tui.conversation import Conversation
 from banyan.tui.inspector import Inspector
 from banyan.tui.link import Link
 from banyan.tui.roster import Roster
-from support.lab import Latch, roles, until
-from support.model_server import cell, http_error, reply
+from support.lab import Latch, blocks_until, roles, until
+from support.model_server import cell, http_error, raw_stream, reply
 
 
 async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, at_terminal):
@@ -72,6 +74,29 @@ async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(
         await person.sees("from elsewhere", "Reply 2.", without=["shut down"])
         assert person.screen.count("Reply 1.") == 1
         assert person.screen.count("context window is unknown") == 1
+
+
+async def test_a_reply_that_was_cut_off_leaves_the_screen(lab, at_terminal):
+    half = raw_stream({"choices": [{"index": 0, "delta": {"content": "Half a thought"}}]}, then="hang")
+    lab.server.script = [cell(f"print('at', 'work'); await bash({blocks_until('go')!r})"), half]
+    async with at_terminal(lab) as person:
+        await person.does("root", "│ at work")
+        (lab.project / "go").touch()
+        await person.sees("Half a thought")
+        live = lab.runtime._service._scheduler.session(person.chat.session)
+        live.record(CallEnded("turn", "cut", Usage()))  # All that the next daemon says of it.
+        await person.sees(without=["Half a thought"])
+
+
+async def test_interrupting_does_not_undo_a_shutdown(cli, at_terminal):
+    session = await asyncio.to_thread(cli.detach, lambda seen: reply("Done."))
+    async with at_terminal(cli, session=session) as person:
+        await person.sees("Done.")
+        await asyncio.to_thread(cli, "shutdown")
+        await person.sees("The daemon was shut down")
+        person.press("escape", "ctrl+d")
+        await until(lambda: person.app._exit)
+    assert not read_address(Home(cli.home))
 
 
 async def test_nothing_that_follows_in_the_background_undoes_a_shutdown(cli):

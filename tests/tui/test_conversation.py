@@ -6,6 +6,7 @@ from textual import events as keys
 import banyan
 from banyan.core import commands, events
 from banyan.core.messages import AssistantMessage, Text
+from banyan.tui.story import Story
 from support.lab import blocks_until, until
 from support.model_server import cell, raw_stream, reply
 
@@ -36,8 +37,11 @@ async def test_a_task_shows_its_reasoning_cells_diffs_and_cost_and_all_text_stay
             without=["the output", "Then act.", "\x1b", "\u202e"],
         )
         assert "retries = 3" not in lab.turns()[-1].last  # The diff costs the model nothing.
+        await until(
+            lambda: person.chat.agent.state != "running"
+        )  # Until then, lines may move under the mouse.
         person.press("ctrl+t")
-        await person.sees("Then act.")
+        await person.sees("Then act.", without=["esc interrupt"])
         await person.pilot.click(offset=person.place_of("print("))
         await person.sees("│ the output")
 
@@ -135,10 +139,20 @@ async def test_a_paste_that_cannot_fit_comes_back_and_a_deleted_session_is_left(
         person.app.post_message(keys.Paste("some more words\n" * 9000))
         await person.does("", "so it was not sent", "> [Paste")
         person.press("ctrl+c")
-        await person.does("short", "Answer 1.")
+        await person.finishes("short", "Answer 1.")
         await lab.runtime._execute(commands.Delete(session.id), object)
         await person.sees("That session was deleted", without=["Answer 0."])
         await person.does("afresh", "Answer 0.")
+
+
+def test_a_heartbeat_is_announced_once_and_not_at_every_beat():
+    story = Story()
+    for runs, status in ((0, "active"), (1, "active"), (2, "active"), (2, "cancelled")):
+        beat = events.Schedule(
+            id="b", instruction="look", when="5m", created_at=0, next_at=1, runs=runs, status=status
+        )
+        story.apply(events.ScheduleChanged(beat))
+    assert [block.heading.split()[-1] for block in story.blocks] == ["active", "cancelled"]
 
 
 async def test_the_pause_between_a_goals_idle_turns_is_not_called_thinking(lab, at_terminal):

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from textual import events, timer
 
 from banyan.core import commands
@@ -73,8 +74,63 @@ async def test_a_message_goes_to_the_session_that_it_was_typed_in(lab, at_termin
             await person.does("for the first", "Sending: for the first")
             person.chat.attach(second)
         await until(lambda: not person.chat.sending)
-    [hit, *_] = await lab.runtime._execute(commands.Search("for the first", 5), list)
-    assert hit.session == first
+    events = await lab.runtime._execute(commands.History(first, types=("message_queued",)), list)
+    assert events[-1].text == "for the first"
+
+
+async def test_what_is_typed_while_a_session_starts_goes_to_it(lab, at_terminal):
+    lab.server.script = numbered
+    async with at_terminal(lab) as person:
+        async with person.chat._in_order:  # As a daemon that is starting would.
+            person.send("hello")
+            person.send("/name wanted")
+            await person.does("!echo sh$((6*7))", "│ sh42", without=["Running your"])
+        await person.sees("Reply 0.", "─ wanted ─", "│ sh42")
+        await until(lambda: not person.chat._unfinished)
+        await person.does("more", "▌ more")
+        await until(lambda: "sh42" in lab.turns()[-1].text)
+
+
+async def test_a_session_that_starts_late_takes_neither_the_screen_nor_the_next_task(lab, at_terminal):
+    lab.server.script = numbered
+    async with at_terminal(lab) as person:
+        async with person.chat._in_order:
+            await person.does("first", "Sending: first")
+            person.send("/new")
+            person.send("second")
+            await until(lambda: len(person.chat.sending) == 2)
+        await person.sees("▌ second", "Reply 0.", "─ second ─", without=["▌ first"])
+    assert [each.task for each in await lab.runtime.sessions()] == ["first", "second"]
+
+
+async def test_leaving_waits_for_a_new_limit_and_is_called_off_by_a_bad_one(lab, at_terminal):
+    session = (await lab.run(numbered)).session.id
+    async with at_terminal(lab, session=session) as person:
+        for limit in ("lots", "70k"):
+            async with person.chat._in_order:
+                person.press(*f"/set max-tokens {limit}", "enter", "ctrl+d")
+                await person.sees("Leaving once your command is done")
+            if limit == "lots":
+                await person.sees("'lots' is not", without=["Leaving"])
+        await until(lambda: person.app._exit)
+    assert lab.runtime._service._scheduler.session(session).settings.max_tokens == 70_000
+
+
+@pytest.mark.parametrize("key", ["escape", "q"])
+async def test_a_message_from_the_agents_view_outlives_the_view(lab, at_terminal, key):
+    session = (await lab.run(numbered, name="job")).session.id
+    async with at_terminal(lab, session=session) as person:
+        await person.sees("Reply 0.", "─ job ─", "scripted")
+        person.press("left")
+        await person.sees("m message")
+        view = person.app.screen
+        person.press("m")
+        await person.sees("To job")
+        async with person.chat.link._starting:  # As a slow daemon would.
+            await person.does("hurry", "m message", without=["To job"])
+            person.press(key)
+            await until(lambda: not view.is_attached or person.chat.is_leaving)
+        await until(lambda: lab.turns()[-1].last == "hurry")
 
 
 async def test_a_limit_on_the_command_line_reaches_the_session_that_is_resumed(lab, at_terminal):

@@ -97,6 +97,7 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     tmux("send-keys", "-l", f"{BANYAN} attach job; echo left-$((6*7))\n")
     written = cli.root / "written"
     wait_until(lambda: written.exists() and b"interrupt" in written.read_bytes())
+    wait_until(lambda: b"from the editor" in written.read_bytes())
     painted = len(written.read_bytes())
     frames = wait_until(lambda: (later := written.read_bytes()[painted:]).count(b"Running") > 8 and later)
     assert b"from the editor" not in b"".join(frames.split(b"Running")[-4:])  # Only what moves is repainted.
@@ -106,6 +107,27 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     assert "1000\n1001" in tmux.sees("left-42")
     tmux.assert_restored("killed")
     assert b"\x1b[2J" not in written.read_bytes() and b"\x1b[3J" not in written.read_bytes()
+
+
+def test_a_stop_just_before_leaving_is_carried_out_and_the_farewell_knows(cli, tmux):
+    session = cli.detach(Latch().holding(reply("never")))
+    tmux.enter(f"{BANYAN} attach {session}")
+    tmux.sees("esc interrupt")
+    tmux("send-keys", "-l", "/stop\r\x04")
+    assert "goes on working" not in tmux.sees("Come back")
+    assert [each["status"] for each in cli.events(session, "settled")] == ["interrupted"]
+
+
+def test_ctrl_c_gives_up_an_editor_and_keeps_the_interface(cli, tmux):
+    (cli.project / "waits.py").write_text("import time\nprint('close the tab', flush=True)\ntime.sleep(600)")
+    tmux.enter(f"EDITOR={shlex.quote(f'exec {shlex.quote(sys.executable)} waits.py')} {BANYAN}")
+    tmux.sees("Describe a task")
+    tmux("send-keys", "-l", "draft\x07")
+    tmux.sees("close the tab")
+    tmux("send-keys", "C-c")
+    tmux.sees("> draft")
+    tmux("send-keys", "-l", " goes on")
+    assert "unchanged" not in tmux.sees("> draft goes on")
 
 
 def test_a_notice_and_a_copy_reach_the_terminal_through_tmux(cli, tmux):

@@ -19,10 +19,10 @@ from banyan.core.views import AgentView, Condition, Hit
 from banyan.tui import look, status, work
 from banyan.tui.blocks import FOLD_KEYS, Fold
 from banyan.tui.canvas import Panel, Rows
+from banyan.tui.chat import Chat
 from banyan.tui.conversation import Conversation
-from banyan.tui.link import Link
 from banyan.tui.look import MUTED, column, plain
-from banyan.tui.roster import Roster, is_at_work
+from banyan.tui.roster import is_at_work
 from banyan.tui.sheets import Choice, Field, Picker, Question
 from banyan.tui.story import Story
 from banyan.tui.transcript import Transcript
@@ -93,10 +93,10 @@ class AgentsScreen(Screen[str | None]):
         *(Binding(key, f"fold('{fold}')") for fold, key in FOLD_KEYS.items()),
     ]
 
-    def __init__(self, link: Link, roster: Roster, current: str | None) -> None:
+    def __init__(self, chat: Chat, current: str | None) -> None:
         super().__init__()
-        self._link, self._roster, self._wanted = link, roster, current
-        self._opened = {each.id: True for each in roster.lineage(current or "")}
+        self._chat, self._link, self._roster, self._wanted = chat, chat.link, chat.roster, current
+        self._opened = {each.id: True for each in chat.roster.lineage(current or "")}
         self._filter, self._found, self._complaint = "", set[str](), ""
         self._previewed: Conversation | None = None
         self.rows: Rows[_Row] = Rows(self._row, "")
@@ -203,6 +203,8 @@ class AgentsScreen(Screen[str | None]):
         work.spawn(self, job, self._complain, group, replaces=group != "default")
 
     def _complain(self, text: str) -> None:
+        if self not in self.app.screen_stack:
+            return self._chat.complain(text)
         self._complaint = text
         self._hints.redraw()
 
@@ -255,10 +257,11 @@ class AgentsScreen(Screen[str | None]):
     def action_message(self) -> None:
         async def send(agent: AgentView) -> None:
             if text := await Question(f"To {agent.name}", "It reads this at its next step.").answer():
+                self._chat.editor.past.add(text)
                 await self._link.do(c.Send(agent.id, text, self._link.origin))
 
         if self.rows.selected:
-            self._spawn(partial(send, self.rows.selected.agent))
+            self._chat.carry_out(partial(send, self.rows.selected.agent), self._complain)
 
     def action_stop(self) -> None:
         async def stop(agent: AgentView) -> None:
@@ -268,7 +271,7 @@ class AgentsScreen(Screen[str | None]):
                 await self._link.do(c.Stop(agent.id))
 
         if self.rows.selected and self.rows.selected.agent.state == "running":
-            self._spawn(partial(stop, self.rows.selected.agent))
+            self._chat.carry_out(partial(stop, self.rows.selected.agent), self._complain)
 
     def action_filter(self) -> None:
         names = list(_FILTERS)

@@ -109,7 +109,8 @@ class BanyanApp(App[None]):
         if not task:
             await self._prepare()
             if chat.unapplied:
-                await chat.configure(**chat.unapplied)
+                with chat.before_leaving():
+                    await chat.configure(**chat.unapplied)
             return
         chat.editor.past.add(task)
         try:
@@ -159,7 +160,7 @@ class BanyanApp(App[None]):
                 self.chat.attach(None if session == NEW else session)
 
         if self.screen is self.chat_screen:  # The key may have been pressed twice.
-            self.push_screen(AgentsScreen(self.chat.link, self.roster, current), chosen)
+            self.push_screen(AgentsScreen(self.chat, current), chosen)
 
     def _roster_changed(self, moves: list[tuple[AgentView, AgentView]]) -> None:
         self.chat.notice_roster()

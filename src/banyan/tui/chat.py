@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 from rich.text import Text
@@ -19,6 +20,7 @@ from banyan.core.messages import Image
 from banyan.core.settings import Settings
 from banyan.core.version import VERSION
 from banyan.core.views import AgentView
+from banyan.daemon.client import NotRunning
 from banyan.tui import look, work
 from banyan.tui.blocks import Block, Card, Cell, Note
 from banyan.tui.conversation import Conversation
@@ -62,8 +64,11 @@ class Chat:
         """What this client is waiting for, in words."""
         self.shells: list[Cell] = []
         self._blank = Story()
+        self._started: WeakKeyDictionary[Story, str] = WeakKeyDictionary()
+        """The session that began on each blank screen."""
         self.is_leaving = False
-        """The person has asked to leave, and a message is still on its way."""
+        """The person has asked to leave, and a message or command is still on its way."""
+        self._unfinished = 0
         self._in_order, self._may_download = asyncio.Lock(), False
         self._asked: set[int] = set()
         self._warned: set[str] = set()
@@ -92,6 +97,15 @@ class Chat:
     ) -> None:
         """Escape cancels the errands."""
         work.spawn(self.screen, job, self.complain, group, replaces=replaces)
+
+    def carry_out(self, job: Callable[[], Awaitable[object]], report: Callable[[str], None]) -> None:
+        """For what is asked on another screen. It outlives that screen, and leaving waits for it."""
+
+        async def finish() -> None:
+            with self.before_leaving():
+                await job()
+
+        work.spawn(self.screen, finish, report, "order")
 
     def show(self, block: Block) -> None:
         self.story.blocks.append(block)
@@ -199,6 +213,7 @@ class Chat:
     ) -> None:
         from banyan.tui.files import images_in
 
+        blank, shown_before = self._blank, len(self._blank.blocks)
         with self.delivering(text):
             async with self._turn() as (session, unapplied):
                 outset, origin = self.outset, self.link.origin
@@ -213,23 +228,41 @@ class Chat:
                     task = "\n\n".join([text, *outset.notes])
                     options = outset.options | options
                     start = c.Start(task, origin, options, outset.inputs, name=outset.name, images=images)
-                    await self._start(
-                        replace(start, ask_before_download=not self._may_download, goal_budget=goal_budget)
+                    start = replace(
+                        start, ask_before_download=not self._may_download, goal_budget=goal_budget
                     )
+                    await self._start(start, blank, shown_before)
                 self.outset = Outset({k: v for k, v in outset.options.items() if k not in _OF_ONE_TASK})
+
+    async def rename(self, name: str) -> None:
+        async with self._turn() as (session, _):
+            if session:
+                await self.link.do(c.Rename(session, name))
+            else:
+                self.outset.name = name
+                self.say(f"The session will be named {name}.")
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[tuple[str | None, dict[str, Any]]]:
         """Wait for earlier messages. Gives the session that was in view, or else the one that they started."""
-        conversation, unapplied = self.conversation, self.unapplied
+        conversation, blank, unapplied = self.conversation, self._blank, self.unapplied
         async with self._in_order:
-            conversation = conversation or self.conversation
-            yield conversation.session if conversation else None, unapplied
+            yield conversation.session if conversation else self._started.get(blank), unapplied
 
     @contextmanager
     def delivering(self, text: str) -> Iterator[None]:
-        """Show a message as on its way. Leaving waits for it, and is called off if it fails."""
+        """Show a message as on its way."""
         self.sending.append(text)
+        try:
+            with self.before_leaving():
+                yield
+        finally:
+            self.sending.remove(text)
+
+    @contextmanager
+    def before_leaving(self) -> Iterator[None]:
+        """Leaving waits for this, and is called off if it fails."""
+        self._unfinished += 1
         self.changed()
         try:
             yield
@@ -237,16 +270,16 @@ class Chat:
             self.is_leaving = False
             raise
         finally:
-            self.sending.remove(text)
+            self._unfinished -= 1
             self.changed()
-        if self.is_leaving and not self.sending:
+        if self.is_leaving and not self._unfinished:
             self.screen.app.exit()
 
     def leave(self) -> None:
         """Asked a second time, it does not wait."""
 
         async def leave() -> None:  # As work, so that it comes after an Enter just before it.
-            if self.is_leaving or not self.sending:
+            if self.is_leaving or not self._unfinished:
                 self.screen.app.exit()
             self.is_leaving = True
             self.changed()
@@ -265,12 +298,13 @@ class Chat:
         if text and self.screen.is_running:
             self.editor.put("\n\n".join(filter(None, [text, self.editor.message])))
 
-    async def _start(self, start: c.Start) -> None:
+    async def _start(self, start: c.Start, blank: Story, shown_before: int) -> None:
+        """What `blank` has shown since the message was sent stays in view."""
         said: list[str] = []
 
         def progress(text: str) -> None:
             said.append(text)
-            self.story.progress = text
+            blank.progress = text
             self.changed()
 
         try:
@@ -279,8 +313,13 @@ class Chat:
             await self._ask_to_download(str(download))
             session = await self.link.ask(replace(start, ask_before_download=False), str, progress)
         finally:
-            self.story.progress = ""
-        self.attach(session)
+            blank.progress = ""
+        self._started[blank] = session
+        if blank is self._blank:
+            self.attach(session)
+            self.story.blocks += blank.blocks[shown_before:]
+        else:
+            self.say(f"Your earlier message started a session. /resume {session} shows it.")
         for warning in said:
             if not warning.endswith("%"):
                 self.warn(warning)
@@ -297,7 +336,8 @@ class Chat:
         cell = Cell(command, started_at=time.time(), is_shell=True)
         self.shells.append(cell)
         self.show(cell)
-        cwd, conversation = self.agent.cwd if self.agent else self.link.origin.cwd, self.conversation
+        cwd = self.agent.cwd if self.agent else self.link.origin.cwd
+        conversation, blank = self.conversation, self._blank
         try:
             code = await shell.run(cell, cwd, self.link.env, self.changed)
         finally:
@@ -306,10 +346,12 @@ class Chat:
         if is_private:
             return
         note = f"[The user ran a command] {command}\nIt exited with {code}.\n{cell.output}".strip()
-        if conversation := conversation or self.conversation:
-            await self.link.do(c.Tell(conversation.session, note))
-        else:
-            self.outset.notes.append(note)
+        with self.before_leaving():
+            async with self._in_order:
+                if session := conversation.session if conversation else self._started.get(blank):
+                    await self.link.do(c.Tell(session, note))
+                else:
+                    self.outset.notes.append(note)
 
     async def withdraw(self) -> None:
         """Take the newest unread message back into the editor."""
@@ -321,7 +363,9 @@ class Chat:
             if self.errands or self.shells or (self.sending and not self.conversation):
                 self.screen.workers.cancel_group(self.screen, "errand")
             elif self.conversation:
-                await self.link.do(c.Interrupt(self.session))
+                # Starting a daemon to interrupt one turn would set every other tree to work.
+                with self.before_leaving(), suppress(NotRunning):
+                    await self.link.look(c.Interrupt(self.session), object)
 
         self.spawn(interrupt, "interrupt")
 

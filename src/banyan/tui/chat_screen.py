@@ -167,9 +167,13 @@ class ChatScreen(Screen[None]):
         if re.match(r"/[^\s/]*(\s|\Z)", text):
             from banyan.tui import slash
 
-            return await slash.run(chat, text, mode)
+            with chat.before_leaving():
+                return await slash.run(chat, text, mode)
         if (asked := chat.approval) and (answer := _ANSWER.fullmatch(text.strip())):
-            return await chat.link.do(c.Answer(asked.session, bool(answer[1]), asked.id, answer[2] or None))
+            with chat.before_leaving():
+                return await chat.link.do(
+                    c.Answer(asked.session, bool(answer[1]), asked.id, answer[2] or None)
+                )
         await chat.send_or_give_back(text, mode)
 
     def action_new_line(self) -> None:

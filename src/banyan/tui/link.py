@@ -33,7 +33,7 @@ class Link:
         return cast(T, await self._daemon.execute(command, returns, notify))
 
     async def look(self, command: commands.Command, returns: type[T]) -> T:
-        """For what keeps the screen current. No person asked for it, so it must not undo a shutdown."""
+        """For what must not undo a shutdown, such as keeping the screen current."""
         await self._reach()
         return cast(T, await self._unless_shut_down.execute(command, returns, lambda _: None))
 

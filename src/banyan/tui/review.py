@@ -20,7 +20,7 @@ from banyan.core.text import listing, shorten
 from banyan.tui import look, work
 from banyan.tui.blocks import Block, Card, Diff
 from banyan.tui.canvas import Panel, Rows
-from banyan.tui.link import Link
+from banyan.tui.chat import Chat
 from banyan.tui.look import MUTED, column, plain
 from banyan.tui.sheets import Choice, Picker
 from banyan.tui.story import Story
@@ -48,9 +48,9 @@ class ReviewScreen(Screen[None]):
         Binding("escape,q,ctrl+c", "dismiss"),
     ]
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, chat: Chat) -> None:
         super().__init__()
-        self._link, self._news = link, Text()
+        self._chat, self._link, self._news = chat, chat.link, Text()
         self.rows: Rows[LessonView] = Rows(self._row, "")
         self.detail = Transcript()
         self._panels = Panel(self._top), Panel(self._keys)
@@ -69,6 +69,8 @@ class ReviewScreen(Screen[None]):
         work.spawn(self, job, partial(self._say, style=look.BAD), group, replaces=group != "default")
 
     def _say(self, text: str, style: str = look.GOOD) -> None:
+        if self not in self.app.screen_stack:
+            return (self._chat.complain if style == look.BAD else self._chat.say)(text)
         self._news = plain(text, style)
         self._panels[1].redraw()
 
@@ -109,7 +111,7 @@ class ReviewScreen(Screen[None]):
             self._spawn(partial(self._describe, self.rows.selected), "detail")
 
     async def _describe(self, lesson: LessonView) -> None:
-        versions = await self._link.ask(c.ListLessons(lesson.id), list[LessonView])
+        versions = await self._link.look(c.ListLessons(lesson.id), list[LessonView])
         hunks = lesson_text.changes(versions, new=lesson.version).split("\n", 2)[-1]
         change = Diff(lesson.id, hunks)
         change.opened = True
@@ -126,7 +128,7 @@ class ReviewScreen(Screen[None]):
         blocks: list[Block] = []
         for number in lesson.evidence[:_MOST_EVIDENCE] if lesson.session else ():
             try:
-                found = await self._link.ask(c.History(lesson.session or "", number + 1, 1), list[ev.Event])
+                found = await self._link.look(c.History(lesson.session or "", number + 1, 1), list[ev.Event])
             except UsageError:  # Lessons outlive their trees.
                 break
             if found and found[0].id == number and (said := _gist(found[0])):
@@ -142,7 +144,9 @@ class ReviewScreen(Screen[None]):
 
     def action_decide(self, verb: str) -> None:
         if self.rows.selected:
-            self._spawn(partial(self._decide, verb, self.rows.selected))
+            self._chat.carry_out(
+                partial(self._decide, verb, self.rows.selected), partial(self._say, style=look.BAD)
+            )
 
     async def _decide(self, verb: str, lesson: LessonView) -> None:
         if verb == "approve":
@@ -164,7 +168,8 @@ class ReviewScreen(Screen[None]):
                 return
             await self._link.do(c.Revert(lesson.refinement))
             self._say(f"Reverted refinement {lesson.refinement}.")
-        await self._load()
+        if self in self.app.screen_stack:
+            self._spawn(self._load)
 
     async def _confirm(self, verb: str, what: str, text: str = "") -> bool:
         choices = [Choice(True, verb), Choice(False, "Keep")]

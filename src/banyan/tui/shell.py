@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from banyan.core.errors import UsageError
@@ -75,6 +76,16 @@ async def run(cell: Cell, cwd: str, env: Mapping[str, str], changed: Callable[[]
         changed()
 
 
+def _in_front(command: str, env: Mapping[str, str]) -> int:
+    """Ctrl+C reaches every process at the terminal. It should end this command, and not the interface."""
+    ours = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.run(command, shell=True, env=env, preexec_fn=heed).returncode
+    finally:
+        signal.signal(signal.SIGINT, ours)
+
+
 def edited(text: str, env: Mapping[str, str]) -> str:
     """`text` after the person's editor has had it. The caller gives up the terminal meanwhile."""
     from banyan.guest.text import NotTextError, read_text
@@ -83,7 +94,9 @@ def edited(text: str, env: Mapping[str, str]) -> str:
     with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
         path = Path(folder, "message.md")
         path.write_text(text, encoding="utf-8")
-        if code := subprocess.run(f"{editor} {shlex.quote(str(path))}", shell=True, env=env).returncode:
+        if code := _in_front(f"{editor} {shlex.quote(str(path))}", env):
+            if code in (-signal.SIGINT, 128 + signal.SIGINT):
+                return text
             raise UsageError(
                 f"{editor} ended with status {code}, so the message is unchanged. Is $EDITOR set?"
             )

@@ -26,7 +26,7 @@ def is_moving(chat: Chat) -> bool:
     is_working = chat.agent and (
         chat.agent.condition == "running" or (is_at_work(chat.agent) and chat.story.running)
     )
-    return bool(is_working or chat.sending or chat.errands or chat.shells)
+    return bool(is_working or chat.sending or chat.errands or chat.shells or chat.is_leaving)
 
 
 def census(agents: Iterable[AgentView]) -> Text:
@@ -68,9 +68,8 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
             plain(f"{chat.roster.problem} Waiting for it; a message starts it.", WARNING), width, alarm
         )
     if chat.is_leaving:
-        return row(
-            spinner, chat.story.progress or "Leaving once your message is sent", ("ctrl+d", "leave now")
-        )
+        awaited = "message is sent" if chat.sending else "command is done"
+        return row(spinner, chat.story.progress or f"Leaving once your {awaited}", ("ctrl+d", "leave now"))
     if chat.shells:
         return row(spinner, "Running your command", ("esc", "kill it"))
     if chat.errands:

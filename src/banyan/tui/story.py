@@ -53,7 +53,8 @@ class Story:
         self.progress = ""
         if isinstance(event, ev.GoalChanged | ev.Delivered):
             self._is_goal_spent = isinstance(event, ev.GoalChanged) and event.status == "budget_limited"
-        if isinstance(event, ev.Replied | ev.Retrying | ev.Interrupted | ev.Settled | ev.Paused):
+        is_cut = isinstance(event, ev.CallEnded) and (event.purpose, event.outcome) == ("turn", "cut")
+        if is_cut or isinstance(event, ev.Replied | ev.Retrying | ev.Interrupted | ev.Settled | ev.Paused):
             while self._live:
                 self.blocks.remove(self._live.pop())
         match event:
@@ -82,6 +83,8 @@ class Story:
                 self._settled(event)
             case ev.SessionStarted() | ev.MessageQueued() | ev.ApprovalAsked() | ev.Interrupted():
                 pass
+            case ev.ScheduleChanged() if event.schedule.status == "active" and event.schedule.runs:
+                pass  # Every beat moves the schedule on, and the beat itself is shown.
             case _:
                 if said := headline(event):
                     heading = said[0].removeprefix("note: ")

@@ -5,12 +5,18 @@ import signal
 import sys
 import termios
 import traceback
+from contextlib import suppress
+from typing import cast
 
+from banyan.core.commands import Show
 from banyan.core.errors import BanyanError
+from banyan.core.views import SessionDetail, SessionView
+from banyan.daemon.client import Daemon
 from banyan.store.home import write_private
 from banyan.tui.app import BanyanApp, Opening
 from banyan.tui.link import Link
 
+_FAREWELL_S = 2
 # Mouse, focus and paste reports and extended keys off; the cursor and wrapping on.
 _RESET = "\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[<u\x1b[?25h\x1b[?7h"
 
@@ -24,7 +30,7 @@ async def interact(link: Link, opening: Opening) -> str:
     await app.run_async()
     if app.chat.editor.message.strip():
         app.chat.editor.past.add(app.chat.editor.message)
-    farewell = _farewell(app)
+    farewell = await _farewell(app)
     if app.crash:
         path = link.home.path / "terminal-crash.log"
         cause = getattr(app.crash, "error", app.crash)  # A worker's failure is wrapped.
@@ -44,12 +50,26 @@ def _reset() -> None:
     sys.stderr.write(_RESET)
 
 
-def _farewell(app: BanyanApp) -> str:
+async def _farewell(app: BanyanApp) -> str:
     if conversation := app.chat.conversation:
-        agent, session = app.chat.agent, conversation.session
+        session = conversation.session
+        agent = await _latest(app, session)
         if agent and agent.state == "running":
             ways = f"  Come back: banyan attach {session}\n  Stop it:   banyan stop {session}"
             return f"{agent.name} goes on working.\n{ways}"
         return f"Come back with: banyan attach {session}"
-    at_work = sum(app.roster.agents[each].state == "running" for each in app.roster.children[None])
+    roots = [] if app.roster.problem else app.roster.children[None]
+    at_work = sum(app.roster.agents[each].state == "running" for each in roots)
     return f"Sessions at work: {at_work}. See them with: banyan agents" if at_work else ""
+
+
+async def _latest(app: BanyanApp, session: str) -> SessionView | None:
+    """The roster may not have heard of a last message or `/stop`. None if no daemon has the session."""
+    with suppress(BanyanError):
+        try:
+            async with asyncio.timeout(_FAREWELL_S):
+                daemon = Daemon(app.chat.link.home, start=False)
+                return cast(SessionDetail, await daemon.execute(Show(session), SessionDetail, print))
+        except TimeoutError:
+            return app.chat.agent
+    return None

@@ -52,11 +52,7 @@ async def _name(chat: Chat, name: str) -> None:
     """Name this session"""
     if not name:
         raise UsageError("Give the name, as in /name fix-login.")
-    if chat.conversation:
-        await chat.link.do(c.Rename(chat.session, name))
-    else:
-        chat.outset.name = name
-        chat.say(f"The session will be named {name}.")
+    await chat.rename(name)
 
 
 @commands.add("fork clone", "[NAME]")

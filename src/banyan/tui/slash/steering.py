@@ -130,7 +130,7 @@ async def _lessons(chat: Chat, _: str) -> None:
     """Review lessons: read, approve, reject, revert"""
     from banyan.tui.review import ReviewScreen
 
-    chat.screen.app.push_screen(ReviewScreen(chat.link))
+    chat.screen.app.push_screen(ReviewScreen(chat))
 
 
 @commands.add("stop")
