@@ -21,6 +21,13 @@ async def test_h3_images_are_shrunk_on_entry(repl):
     assert (await repl.run("1")).images == ()
 
 
+async def test_a_png_with_a_damaged_optional_chunk_is_shown(repl):
+    PIL.Image.new("RGB", (6, 4)).save(file := io.BytesIO(), "png")
+    header, rest = file.getvalue()[:33], file.getvalue()[33:]
+    (repl.project / "odd.png").write_bytes(header + b"\0\0\0\3tEXta\0b" + bytes(4) + rest)
+    assert sizes(await repl.run("await attach_image('odd.png')")) == [(6, 4)]
+
+
 async def test_h3_what_is_not_an_image_is_refused(repl):
     PIL.Image.effect_noise((200, 200), 50).save(repl.project / "whole.png")
     (repl.project / "cut.png").write_bytes((repl.project / "whole.png").read_bytes()[:1000])

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 
 from banyan.core.errors import UsageError
 from banyan.core.messages import Image
@@ -23,7 +24,9 @@ def prepare(encoded: str) -> tuple[Image, str]:
         raise UsageError("The image is over 20 MB. Shrink or crop it first.")
     too_large = UsageError("The image has over 80 million pixels. Shrink or crop it first.")
     try:
-        source = PIL.Image.open(io.BytesIO(base64.b64decode(encoded)), formats=_FORMATS)
+        source = PIL.Image.open(
+            io.BytesIO(_without_damaged_extras(base64.b64decode(encoded))), formats=_FORMATS
+        )
         if source.width * source.height > MAX_SOURCE_PIXELS:
             raise too_large
         picture = PIL.ImageOps.exif_transpose(source)
@@ -46,3 +49,17 @@ def prepare(encoded: str) -> tuple[Image, str]:
         file, kind = io.BytesIO(), "jpeg"
         flat.save(file, kind, quality=85)
     return Image(f"image/{kind}", base64.b64encode(file.getvalue()).decode()), size
+
+
+def _without_damaged_extras(data: bytes) -> bytes:
+    """Browsers skip an optional chunk of a PNG whose checksum is wrong. Pillow refuses the file."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start = bytearray(data[:8]), 8
+    while start < len(data):
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        chunk, start = data[start:end], end
+        is_optional = chunk[4:5].islower()
+        if not is_optional or zlib.crc32(chunk[4:-4]).to_bytes(4) == chunk[-4:]:
+            kept += chunk
+    return bytes(kept)
