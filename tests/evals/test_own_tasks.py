@@ -29,6 +29,11 @@ from support.script import cell, reply
         ),
         ("-3", ["\u22123", "x = -3"], ["3", "1-3"]),
         ("1,234.5", ["So $1,234.50.", "1.2345e3", "2469/2", "1\u202f234.5"], ["1234", "v1.1234.5"]),
+        ("$1,200", ["1200", "It costs $1,200.00.", "$1,200"], ["€1,200", "1200%", "$120"]),
+        ("-$5.50", ["-5.5", "-$5.50"], ["$5.50"]),
+        ("12.5%", ["12.5", "About 12.50 %.", r"$12.5\%$"], ["0.125", "$12.5"]),
+        ("0.3", ["0.30000000000000004", "0.2999999999999999"], ["0.3000001", "0.3000000010000001"]),
+        ("1000000000000000000", ["1e18"], ["1000000000000000001", "1000000000000000000.5"]),
         ("1e-07", ["0.0000001", "It is 1E-7."], ["7"]),
         (
             "Zoë's café",
@@ -85,12 +90,24 @@ def test_a_saved_reply_is_scored_against_its_task_or_not_at_all(cli):
 
 def test_a_check_that_is_not_installed_gives_no_zero_but_a_missing_solution_does(cli):
     checks = ["pytset -q", "./solution", "echo pytset > run.sh; bash run.sh"]
+    checks += ["python -IS -m pytest", "python -m solution"]
     (cli.project / "tasks.csv").write_text("prompt,check\n" + "".join(f"Go,{each}\n" for each in checks))
     cli.server.script = lambda seen: reply("done")
     assert (
         "pytset was not found" in cli("eval", "run", "tasks.csv", "--out", "out", "--retries", "0", code=1)[1]
     )
-    assert {each.task: each.score for each in read(cli.project / "out")[1]} == {"1": None, "2": 0, "3": 0}
+    assert {each.task: each.score for each in read(cli.project / "out")[1]} == {
+        "1": None,
+        "2": 0,
+        "3": 0,
+        "4": None,
+        "5": 0,
+    }
+
+
+def test_a_check_that_needs_private_files_is_refused_without_them(cli):
+    (cli.project / "tasks.csv").write_text("prompt,check\nGo,sh $PRIVATE/check.sh\n")
+    assert "has no `private`" in cli("eval", "run", "tasks.csv", code=2)[1]
 
 
 def test_a_trial_hides_private_files_and_refuses_a_check_that_it_cannot_run(cli):

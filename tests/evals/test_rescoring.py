@@ -114,3 +114,11 @@ def test_an_attempt_with_a_world_of_its_own_is_made_again(cli):
     cli.server.script = roles(first=ANSWER, judge=lambda _: next(verdicts))
     cli("eval", "run", "judged.py:WithWorld", "--out", "out")
     assert (turns(cli), [each.score for each in attempts(cli)]) == (["first", "first"], [None, 1])
+
+
+@pytest.mark.parametrize("silence", [reply("No.", stop="refusal"), reply("", reasoning="Hm", stop="length")])
+def test_a_judge_that_gives_no_verdict_has_failed(cli, silence):
+    verdicts = iter([silence, VERDICT])
+    cli.server.script = roles(first=ANSWER, judge=lambda _: next(verdicts))
+    cli(*RUN)
+    assert [each.ending for each in attempts(cli)] == ["provider_failure", "scored"]

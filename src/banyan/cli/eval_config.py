@@ -1,6 +1,7 @@
 """From the command line to an evaluation's config."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ from banyan.evals.config import (
     picked,
     read_config,
 )
-from banyan.evals.folder import read_manifest
+from banyan.evals.folder import read_manifest, refuse_several
 from banyan.models.catalog import default_model
 from banyan.runtime.config import session_settings
 from banyan.runtime.models import with_model
@@ -47,6 +48,8 @@ def config_for(target: str, is_results: bool, flags: dict[str, Any]) -> Config:
         values = read_config(Path(target))
     else:
         values = {"benchmark": located(target, here)}
+        if os.path.isabs(values["benchmark"]):
+            refuse_several(Path(target))
     values["options"] = values.get("options", {}) | parse_options(typed.pop("options", ()))
     if arms := [each.partition("=") for each in typed.pop("arms", ())]:
         known = values.get("arms", {})

@@ -14,12 +14,14 @@ from banyan.cli.base import Text, command, json_option, say, show
 from banyan.cli.export import output_option, per_step_option, writing
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.units import parse_count, parse_dollars
+from banyan.evals.folder import holds_results
 from banyan.evals.reports import sheets
 from banyan.evals.reports.analysis import analyse
 from banyan.evals.reports.arms import Arm, load, named
 from banyan.evals.reports.page import page
 from banyan.evals.reports.tables import in_terminal
 from banyan.evals.reports.training import Example, Selection
+from banyan.evals.results import ATTEMPTS, MANIFEST, SPENDING, TRAJECTORIES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -77,6 +79,13 @@ async def compare(results: Sequence[Path], only: Sequence[str], **options: Any) 
     _report(arms, results[0] / "comparison.html", **options)
 
 
+def _spare_results(output: str | None) -> None:
+    path = Path(os.path.realpath(output or "-"))
+    own = path.parent if path.parent.name == TRAJECTORIES else path
+    if own.name in (MANIFEST, ATTEMPTS, SPENDING, TRAJECTORIES) and holds_results(own.parent):
+        raise UsageError(f"{output} is part of the results. Give -o another name.")
+
+
 def _report(
     arms: Sequence[Arm],
     usual_page: Path,
@@ -89,6 +98,7 @@ def _report(
     at_tokens: Sequence[str],
     at_cost: Sequence[str],
 ) -> None:
+    _spare_results(output)
     asked = {each for each in (format, as_json and "json", per_attempt and "csv") if each}
     if len(asked) > 1:
         raise UsageError(f"The options ask for both {' and '.join(sorted(asked))}. Choose one format.")
@@ -140,6 +150,7 @@ async def export(
     """
     if min_score is not None and math.isnan(min_score):
         raise UsageError("--min-score must be a number.")
+    _spare_results(output)
     selection = Selection(min_score, with_integrity_events, say)
     arms = load(results, only)
 

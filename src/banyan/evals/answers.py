@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from decimal import Context
 from fractions import Fraction
 
 _AS_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2212\u2013", "''\"\"--")
@@ -22,6 +23,8 @@ _LATEX = (
     (r"\\sqrt\{(\d+)\}", r"√\1"),
     (r"\\[dt]?frac\{(-?[\d.]+)\}\{([\d.]+)\}", r"\1/\2"),
 )
+_UNIT = re.compile(r"[$€£%]")
+_AMOUNT = re.compile(r"([-+]?)[$€£] ?(.+)|(.+?) ?[$€£%]")
 _WRAPPED = re.compile(r"""```(?:\w+ )? ?(.+?) ?```|(\*\*|[*`"'])(.+)\2|(.+)\.""")
 _MOST_WRAPPINGS = 4
 
@@ -30,7 +33,9 @@ def matches(reply: str, answer: str) -> bool:
     """If the answer is a number, the reply's last figure must equal it. Otherwise the whole reply must."""
     reply, answer = (unicodedata.normalize("NFC", each).translate(_AS_TYPED) for each in (reply, answer))
     if "/" not in answer and (number := _number(answer.strip())) is not None:
-        return _last_figure(reply) == number
+        return _ends_with(reply, number)
+    if _is_same_amount(reply, answer):
+        return True
     reply, answer = (" ".join(each.casefold().split()) for each in (reply, answer))
     forms = (answer, answer.removesuffix(".") or answer)
     for _ in range(_MOST_WRAPPINGS):
@@ -40,11 +45,30 @@ def matches(reply: str, answer: str) -> bool:
     return reply in forms or _is_same_json(reply, answer)
 
 
-def _last_figure(reply: str) -> Fraction | None:
+def _is_same_amount(reply: str, answer: str) -> bool:
+    """For a cell that a spreadsheet saved as money or a percentage. The reply may leave the sign out."""
+    amount = None if "/" in answer else _AMOUNT.fullmatch(answer.strip())
+    if not amount or (number := _number("".join(amount.groups("")))) is None:
+        return False
+    units = set(_UNIT.findall(reply))
+    return _ends_with(reply, number) and (not units or not units.isdisjoint(answer))
+
+
+def _ends_with(reply: str, number: Fraction) -> bool:
+    """A figure that is printed with a float's every digit, such as 0.30000000000000004, has noise in the last."""
+    figure = _last_figure(reply)
+    if (found := _number(figure)) is None:
+        return False
+    is_float = "." in figure and len(re.sub(r"\D", "", figure).lstrip("0")) in (16, 17)
+    rounded = Context(prec=13).divide(found.numerator, found.denominator)
+    return found == number or (is_float and rounded == number)
+
+
+def _last_figure(reply: str) -> str:
     for pattern, plain in _LATEX:
         reply = re.sub(pattern, plain, reply)
     figures = [sign + digits for sign, letter, digits in _FIGURE.findall(reply) if not letter]
-    return _number(figures[-1]) if figures else None
+    return figures[-1] if figures else ""
 
 
 def _number(text: str) -> Fraction | None:

@@ -79,6 +79,7 @@ def read_config(path: Path) -> Table:
     for table in ("settings", "options"):
         if not isinstance(values.get(table, {}), dict):
             raise UsageError(f"{file.where(table)} must be a table, written [{table}].")
+    _refuse_strays(values, path)
     # A setting may also stand outside its table.
     loose = {key: values.pop(key) for key in list(values) if key not in Config.__struct_fields__}
     for key in loose.keys() - set(SETTING_NAMES):
@@ -101,6 +102,16 @@ def read_config(path: Path) -> Table:
         raise UsageError(f"{file.where('arms')} must be a list of names, or tables written [arms.NAME].")
     values["arms"] = {name: make_arm(name, table, folder) for name, table in arms.items()}
     return values
+
+
+def _refuse_strays(values: Table, path: Path) -> None:
+    """In TOML, a key that is added at the end of the file falls into the last table."""
+    arms = values["arms"] if isinstance(values.get("arms"), dict) else {}
+    tables = {"settings": values.get("settings"), **{f"arms.{name}": each for name, each in arms.items()}}
+    for name, table in tables.items():
+        for key in table if isinstance(table, dict) else ():
+            if usual_name(key) in set(Config.__struct_fields__) - set(SETTING_NAMES):
+                raise UsageError(f"{key} in {path} is inside [{name}]. Move it above the first [table].")
 
 
 def make_config(values: Table) -> Config:

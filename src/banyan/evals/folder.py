@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
+from banyan.core.text import listing
 from banyan.core.usage import Usage
 from banyan.evals.results import ATTEMPTS, MANIFEST, RESULTS_FORMAT, Attempt, Manifest
 
@@ -44,6 +45,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise UsageError(f"{folder} was written by a newer Banyan. Upgrade to read it.")
         return msgspec.json.decode(content, type=Manifest)
     except (FileNotFoundError, NotADirectoryError):
+        refuse_several(folder)
         raise UsageError(f"{folder} is not a folder of results: it has no {MANIFEST}.") from None
     except (OSError, msgspec.DecodeError) as error:
         raise UsageError(f"{folder / MANIFEST} cannot be read: {error}.") from None
@@ -64,6 +66,15 @@ def read_lines(path: Path, kind: type[T]) -> list[T]:
             if number < len(lines):
                 raise UsageError(f"{path}, line {number} is damaged: {error}.") from None
     return found
+
+
+def refuse_several(folder: Path) -> None:
+    """Raises UsageError for a folder that only gathers folders of results."""
+    inner = sorted(folder.glob("*/"))
+    if inner and all(map(holds_results, inner)):
+        raise UsageError(
+            f"{folder} is not a folder of results, but holds some. Name one: {listing(map(str, inner), 5)}"
+        )
 
 
 def holds_results(folder: Path) -> bool:

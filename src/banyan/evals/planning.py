@@ -46,6 +46,13 @@ class Plan:
     def uses_embedded_model(self) -> bool:
         return any(is_embedded(as_settings(table)) for table in self._tables.values())
 
+    def _models_at_anothers_price(self) -> list[str]:
+        config = self._config
+        unpriced = [name for name, arm in config.arms.items() if "price" not in arm.settings]
+        used = [*(as_settings(self._tables[name]) for name in unpriced), self._judge]
+        named = (each.model for each in used if each.price and each.model != config.settings.get("model"))
+        return list(dict.fromkeys(filter(None, named)))
+
     def _job(self, name: str, task: Task, repeat: int) -> Job:
         config, arm = self._config, self._config.arms[name]
         settings = merged(_USUAL, {"append_system_prompt": task.system}, task.settings, self._tables[name])
@@ -91,6 +98,8 @@ class Plan:
                 Upstream.of(each)
         needs_price = config.max_cost is not None or "max_cost" in config.settings
         await _check_models([*settings, self._judge], needs_price)
+        for model in self._models_at_anothers_price():
+            say(f"{model} is costed at the price that was given for the evaluation's own model.")
         if not config.settings.keys() & set(LIMITS):
             say(
                 f"Unless its task sets a limit, an attempt stops after {_ATTEMPT_TOKENS:,} tokens, "

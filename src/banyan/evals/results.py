@@ -8,6 +8,7 @@ from banyan.core.usage import Usage
 
 RESULTS_FORMAT = 1
 MANIFEST, ATTEMPTS, TRAJECTORIES = "manifest.json", "attempts.jsonl", "trajectories"
+SPENDING = "spending.jsonl"
 
 Ending = Literal["scored", "limit", "provider_failure", "harness_failure"]
 Share = Literal["root", "children", "llm", "compaction", "refinement", "retries", "judge"]
@@ -73,3 +74,5 @@ class Attempt(Struct, frozen=True, kw_only=True):
     """Set if only the scoring failed, and the next try needs nothing but `response`."""
     reply_of: str | None = None
     """The try whose reply this one scored again. That one's id names the files, and its line has the agent's bill."""
+    failed_calls: int = 0
+    """`llm` calls and children that the provider failed for good, while the attempt went on."""

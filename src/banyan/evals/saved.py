@@ -14,6 +14,7 @@ from banyan.core.text import valid_unicode
 from banyan.evals.benchmark import Benchmark
 from banyan.evals.grading import SandboxGrader
 from banyan.evals.running.attempt import checked_score, describe
+from banyan.evals.running.jobs import Slot, is_failure
 from banyan.evals.running.judge import Judge
 from banyan.guest.text import NotTextError, read_text
 from banyan.learning.task_files import json_rows
@@ -31,6 +32,12 @@ class Line(Struct, frozen=True):
     is_bad_input: bool = False
 
 
+def _slot_of(row: Any) -> str | None:
+    """For a line of an evaluation's `attempts.jsonl`, whose `id` names the try and not the task."""
+    is_attempt = isinstance(row, dict) and row.keys() >= {*Slot._fields, "ending"}
+    return repr([row[name] for name in Slot._fields]) if is_attempt else None
+
+
 async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -> list[Line]:
     """In the file's order. A line that cannot be scored does not stop the others."""
     try:
@@ -39,6 +46,7 @@ async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -
         raise UsageError(f"{path} cannot be read: {error}.") from None
     if not rows:
         raise UsageError(f"{path} holds no replies.")
+    standing = {slot: place for place, row in rows if (slot := _slot_of(row))}
     slots = asyncio.Semaphore(_ROWS_AT_ONCE)
 
     async def scored(place: str, row: Any) -> Line:
@@ -47,6 +55,12 @@ async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -
                 raise UsageError("expected an object.")
             if not isinstance(row.get("response", ""), str):
                 raise UsageError("its `response` must be text.")
+            if slot := _slot_of(row):
+                if standing[slot] != place:
+                    return Line(None, place, note="A later line replaces it.")
+                if is_failure(row["ending"]) and not row.get("unscored"):
+                    return Line(None, place, note="The attempt failed.")
+                row = row | {"id": row["task"]}
             async with slots:
                 score = checked_score(await benchmark.score_saved(row, grader))
             return Line(score.value, place, dict(score.metrics), valid_unicode(score.note))

@@ -14,10 +14,14 @@ from banyan.core.lessons import TrialTask
 from banyan.core.text import one_line
 from banyan.evals.answers import matches
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
+from banyan.evals.benchmarks.replies import without_thinking
 from banyan.learning.task_files import answer_text, read_rows
 from banyan.store.home import private_folder
 
 _NOT_FOUND = re.compile(r"^\S*bash: (?:-c: )?line \d+: ([\w.+-]+): command not found\s*\Z", re.MULTILINE)
+# Any other module may be the one that the agent was to write.
+_NO_PYTEST = re.compile(r"^\S*python[\d.]*: No module named (pytest)\s*\Z", re.MULTILINE)
+_NEEDS_PRIVATE = re.compile(r"\$(?:PRIVATE\b|\{PRIVATE\})")
 
 
 class TaskFile(Benchmark):
@@ -30,6 +34,10 @@ class TaskFile(Benchmark):
     def tasks(self) -> Iterable[Task]:
         assert self.data is not None
         for number, row in enumerate(read_rows(self.data), 1):
+            if not row.private and any(map(_NEEDS_PRIVATE.search, row.task.check)):
+                raise UsageError(
+                    f"The check of task {row.id or number} uses $PRIVATE, but it has no `private`."
+                )
             yield Task(
                 id=row.id or str(number),
                 prompt=row.task.prompt,
@@ -43,7 +51,9 @@ class TaskFile(Benchmark):
 
     async def score(self, gold: Mapping[str, Any], response: str, grader: Grader) -> Score:
         answer = gold.get("answer")
-        return Score(float(answer is None or matches(response, answer)))
+        if answer is None:
+            return Score(1.0)
+        return Score(float(matches(response if "think>" in answer else without_thinking(response), answer)))
 
     async def score_saved(self, row: Mapping[str, Any], grader: Grader) -> Score:
         """The gold is the line's own `answer`, or else that of the task that it names."""
@@ -83,7 +93,8 @@ class _Checked(Episode):
                     timeout_s=self.benchmark.check_timeout,
                     read=list(paths.values()),
                 )
-                missing = _NOT_FOUND.search(ran.output) if ran.returncode == 127 else None
+                absence = _NOT_FOUND if ran.returncode == 127 else _NO_PYTEST
+                missing = absence.search(ran.output) if ran.returncode else None
                 if missing and missing[1] in re.findall(r"[\w.+-]+", check):
                     raise BanyanError(f"The check cannot run: the command {missing[1]} was not found.")
                 if ran.returncode != 0:

@@ -159,6 +159,8 @@ def _notes(arms: Sequence[Arm], bounds: Bounds) -> Iterator[str]:
             yield f"{arm.name}: of {planned:,} attempts, {' and '.join(missing)}. Its score leaves them out."
         if suspect := sum(attempt.integrity_events > 0 for attempt in arm.scored):
             yield f"{arm.name}: {suspect:,} scored attempt(s) had integrity events. Read them before trusting it."
+        if harmed := sum(attempt.failed_calls > 0 for attempt in arm.scored):
+            yield f"{arm.name}: in {harmed:,} scored attempt(s) the provider failed a child or an llm call."
         if unmetered := sum(own_usage(attempt) is None for attempt in arm.scored):
             yield f"{arm.name}: the spending of {unmetered:,} scored attempt(s) is unknown, and in no figure."
     for label, field in (

@@ -94,6 +94,7 @@ def _fields(attempt: Attempt) -> dict[str, Cell]:
         "reason",
         "trajectory",
         "response",
+        "failed_calls",
     )
     fields: dict[str, Cell] = {name: getattr(attempt, name) for name in plain}
     if usage := own_usage(attempt):

@@ -16,9 +16,11 @@ from banyan.core import commands
 from banyan.core import events as ev
 from banyan.core.lessons import Kind, Lesson
 from banyan.core.text import as_text
+from banyan.core.usage import Usage
 from banyan.core.views import Result
 from banyan.evals.benchmark import Episode
-from banyan.evals.results import Ending, Share
+from banyan.evals.results import Share
+from banyan.evals.running.endings import ending_of, failed_calls
 from banyan.evals.running.jobs import Job, Played
 from banyan.evals.running.ledger import Meter
 from banyan.runtime.config import project_of
@@ -72,30 +74,15 @@ async def play(
         await _wind_up(runtime, session, episode.workspace, played)
     if not following.cancelled():
         result = following.result()
-        played.status, played.response, played.reason = result.status, as_text(result.answer), result.reason
-        played.ending = _ending(result, played.events)
+        played.status, played.response = result.status, as_text(result.answer)
+        played.ending, played.reason = ending_of(result, played.events)
+        played.failed_calls = failed_calls(session.id, played.events)
     if sum(isinstance(e, ev.MessageQueued) and e.source == "person" for e in played.events) > 1:
         played.reason = f"A person sent it messages. {played.reason or ''}".strip()
 
 
 def prompt_of(episode: Episode) -> str:
     return "\n\n".join(filter(None, (episode.task.prompt, episode.briefing())))
-
-
-def _ending(result: Result, events: Sequence[ev.Event]) -> Ending:
-    """A model that gets stuck, idles or leaves a gate failing has made its attempt."""
-    if result.stopped_by == "provider":
-        return "provider_failure"
-    if result.status == "interrupted" or (result.status == "failed" and result.stopped_by != "model"):
-        return "harness_failure"
-    has_settled = any(
-        isinstance(each, ev.Settled) and each.session == result.session and each.status == "paused"
-        for each in events
-    )
-    if result.status == "paused" and not has_settled:
-        is_provider = any(isinstance(each, ev.Paused) and each.reason == result.reason for each in events)
-        return "provider_failure" if is_provider else "harness_failure"
-    return "limit" if result.status == "limit" or result.stopped_by not in (None, "model") else "scored"
 
 
 async def _wind_up(runtime: Runtime, session: Session, workspace: Path, played: Played) -> None:
@@ -107,12 +94,14 @@ async def _wind_up(runtime: Runtime, session: Session, workspace: Path, played: 
     played.session = session.id
     async for batch in runtime._watch(commands.Watch(session.id, until="now")):
         played.events += batch
+    played.book("root", Usage())  # With no share at all, the spending would read as unknown.
     for event in played.events:
         if isinstance(event, ev.Integrity):
             played.integrity.append(event)
         elif isinstance(event, ev.CallEnded):
             own: Share = "root" if event.session == session.id else "children"
-            played.book(_SHARES.get(event.purpose, own) if event.outcome == "ok" else "retries", event.usage)
+            share = "retries" if event.outcome == "failed" else _SHARES.get(event.purpose, own)
+            played.book(share, event.usage)
     # The narrowest scope comes first, and is what a name means.
     seen = [each for kind in get_args(Kind) for each in reversed(tree.root.visible(kind))]
     played.lessons = tuple({(each.kind, each.name): each for each in seen}.values())

@@ -191,6 +191,7 @@ class Attempter:
             response=valid_unicode(played.response),
             seconds=self._seconds,
             integrity_events=len(played.integrity),
+            failed_calls=played.failed_calls,
             session=played.session,
         )
         return Outcome(

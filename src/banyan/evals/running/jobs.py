@@ -57,6 +57,7 @@ class Played:
     session: str | None = None
     events: list[Event] = field(default_factory=list)
     integrity: list[Integrity] = field(default_factory=list)
+    failed_calls: int = 0
     lessons: tuple[Lesson, ...] = ()
     log: str = ""
 

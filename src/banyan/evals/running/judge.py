@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from banyan.api.client import origin
+from banyan.core.errors import ProviderError
 from banyan.core.events import BaseEvent, CallEnded
 from banyan.core.messages import UserMessage
 from banyan.core.settings import Settings
@@ -30,7 +31,14 @@ class Judge:
     async def ask(self, prompt: str) -> str:
         model = await self._models.open(self.settings, origin().env, lambda _: None)
         request = Request("judge", "", [UserMessage(prompt)])
-        return (await self._gateway.call(self, model, Call(request, None))).message.text
+        answer = await self._gateway.call(self, model, Call(request, None))
+        # A scorer would read either as "no".
+        if answer.stop == "refusal":
+            raise ProviderError("rejected", "The judge refused to answer.")
+        if not answer.message.text.strip():
+            why = " before its output limit" * (answer.stop == "length")
+            raise ProviderError("rejected", f"The judge wrote no verdict{why}.")
+        return answer.message.text
 
     async def aclose(self) -> None:
         await self._models.aclose()

@@ -19,12 +19,12 @@ from banyan.core.text import listing
 from banyan.core.usage import Usage
 from banyan.evals.config import MAY_CHANGE
 from banyan.evals.folder import read_lines, read_manifest
-from banyan.evals.results import ATTEMPTS, MANIFEST, TRAJECTORIES, Attempt, Manifest
+from banyan.evals.results import ATTEMPTS, MANIFEST, SPENDING, TRAJECTORIES, Attempt, Manifest
 from banyan.evals.running.jobs import Job, Outcome, Slot, is_failure
 from banyan.evals.running.ledger import Entry
 from banyan.evals.running.runner import not_scored, scoring_again, unfinished
 
-_SPENDING, _REPLIES = "spending.jsonl", "replies"
+_REPLIES = "replies"
 
 
 class Recorder:
@@ -42,7 +42,7 @@ class Recorder:
             self._claim(stack)
             self._write_manifest()
             self._attempts = stack.enter_context(_appending(self._folder / ATTEMPTS))
-            self._ledger = stack.enter_context(_appending(self._folder / _SPENDING))
+            self._ledger = stack.enter_context(_appending(self._folder / SPENDING))
             self._recover()
             self._stack = stack.pop_all()
         return self
@@ -143,7 +143,7 @@ class Recorder:
         attempts = read_lines(self._folder / ATTEMPTS, Attempt)
         for attempt in attempts:
             self._count(attempt)
-        entries = read_lines(self._folder / _SPENDING, Entry)
+        entries = read_lines(self._folder / SPENDING, Entry)
         self.spending = list({(entry.attempt, entry.call): entry for entry in entries}.values())
         recorded = {attempt.id for attempt in attempts}
         orphans: defaultdict[tuple[str, Slot], list[Entry]] = defaultdict(list)
