@@ -10,6 +10,7 @@ import pytest
 
 from banyan.kernel.grant import Grant
 from banyan.kernel.sandbox import scratch
+from banyan.kernel.sandbox.system import trial_command
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -147,3 +148,11 @@ print(asyncio.run(wait_job(job)).output)
     private = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs dev /dev && exec "$@"', "-"]
     done = subprocess.run([*private, sys.executable, "-c", host], capture_output=True, text=True)
     assert done.stdout.split() == ["/dev/nvidia0", "/dev/dri/renderD128", "/proc/self/comm"], done.stderr
+
+
+def test_a_trial_of_the_sandbox_ends_quietly_when_its_host_has_gone():
+    unread, stdout = os.pipe()
+    os.close(unread)
+    ended = subprocess.run(trial_command("network"), input=b"", stdout=stdout, stderr=subprocess.PIPE)
+    os.close(stdout)
+    assert (ended.returncode, ended.stderr) == (0, b"")

@@ -1,6 +1,7 @@
 """What the host has a short-lived process do, since entering a namespace cannot be undone."""
 
 import os
+from contextlib import suppress
 
 from . import mounts, namespaces
 from .plan import DEV, HIDE, READ
@@ -15,7 +16,9 @@ def main(task: str) -> None:
             namespaces.new_mounts()
             mounts.arrange({"/": READ, DEV: HIDE, "/etc": HIDE}, pins=[])
     except OSError as error:
-        print(error.strerror or error, flush=True)
+        said = error.strerror or str(error)
     else:
-        print("ok", flush=True)
+        said = "ok"
+    with suppress(BrokenPipeError):  # The host has been killed.
+        os.write(1, os.fsencode(f"{said}\n"))
     os.read(0, 1)
