@@ -150,7 +150,7 @@ print(asyncio.run(wait_job(job)).output)
     assert done.stdout.split() == ["/dev/nvidia0", "/dev/dri/renderD128", "/proc/self/comm"], done.stderr
 
 
-def test_a_trial_of_the_sandbox_ends_quietly_when_its_host_has_gone():
+async def test_a_trial_of_the_sandbox_ends_quietly_when_its_host_has_gone():
     unread, stdout = os.pipe()
     os.close(unread)
     ended = subprocess.run(trial_command("network"), input=b"", stdout=stdout, stderr=subprocess.PIPE)
