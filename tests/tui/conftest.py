@@ -53,6 +53,12 @@ class Person:
 
 
 @pytest.fixture
+def busy_cell():
+    """Prints "at work" until the file `go` exists: a client misses what is printed before it watches."""
+    return "import os, time\nwhile not os.path.exists('go'): print('at', 'work'); time.sleep(0.1)"
+
+
+@pytest.fixture
 def at_terminal(tmp_path, server):
     """Opens the interface on the socket of whatever runtime has the home."""
 

@@ -11,7 +11,7 @@ from banyan.tui.conversation import Conversation
 from banyan.tui.inspector import Inspector
 from banyan.tui.link import Link
 from banyan.tui.roster import Roster
-from support.lab import Latch, blocks_until, roles, until
+from support.lab import Latch, roles, until
 from support.model_server import cell, http_error, raw_stream, reply
 
 
@@ -76,9 +76,9 @@ async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(
         assert person.screen.count("context window is unknown") == 1
 
 
-async def test_a_reply_that_was_cut_off_leaves_the_screen(lab, at_terminal):
+async def test_a_reply_that_was_cut_off_leaves_the_screen(lab, at_terminal, busy_cell):
     half = raw_stream({"choices": [{"index": 0, "delta": {"content": "Half a thought"}}]}, then="hang")
-    lab.server.script = [cell(f"print('at', 'work'); await bash({blocks_until('go')!r})"), half]
+    lab.server.script = [cell(busy_cell), half]
     async with at_terminal(lab) as person:
         await person.does("root", "│ at work")
         (lab.project / "go").touch()

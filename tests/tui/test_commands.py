@@ -58,7 +58,7 @@ async def test_a_goals_budget_ends_with_the_goal(lab, at_terminal):
         await person.does("/goal --budget 20k count", "That was the goal's budget")
         assert 2 <= len(lab.turns()) <= 3 and "goal.complete()" in lab.turns()[0].text
         await person.does("plain", "Free.")
-        assert not person.chat.inspector.settings.has_limit
+        assert not (await person.chat.inspector.update()).has_limit
 
 
 async def test_a_mistyped_command_starts_no_work(lab, at_terminal):

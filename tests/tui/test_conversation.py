@@ -53,10 +53,10 @@ async def test_a_task_shows_its_reasoning_cells_diffs_and_cost_and_all_text_stay
         assert person.app.clipboard.startswith("Done. [bold]x[")
 
 
-async def test_steering_queueing_withdrawing_and_interrupting(lab, at_terminal):
+async def test_steering_queueing_withdrawing_and_interrupting(lab, at_terminal, busy_cell):
     half = {"choices": [{"index": 0, "delta": {"content": "Half a **thought** and"}}]}
     lab.server.script = [
-        cell(f"print('live', 'output')\nawait bash({blocks_until('go')!r})"),
+        cell(busy_cell),
         raw_stream(half, then="hang"),
         reply("Followed up."),
         cell(
@@ -65,7 +65,7 @@ async def test_steering_queueing_withdrawing_and_interrupting(lab, at_terminal):
         reply("In a new kernel."),
     ]
     async with at_terminal(lab) as person:
-        await person.does("work", "│ live output", "esc interrupt")
+        await person.does("work", "│ at work", "esc interrupt")
         person.send("steer this")
         person.send("afterwards", "tab")
         person.send("a mistake")
@@ -155,6 +155,14 @@ def test_a_heartbeat_is_announced_once_and_not_at_every_beat():
     assert [block.heading.split()[-1] for block in story.blocks] == ["active", "cancelled"]
 
 
+async def test_a_cell_is_not_called_silent_for_the_time_before_attaching(lab, at_terminal):
+    session = (await lab.run([reply("Ready.")])).session.id
+    started = lab.runtime._service._scheduler.session(session).record(events.CellStarted("c", "train()"))
+    async with at_terminal(lab, session=session) as person:
+        await person.sees("● train()")
+        assert person.chat.story.running.heard_at > started.at
+
+
 async def test_the_pause_between_a_goals_idle_turns_is_not_called_thinking(lab, at_terminal):
     session = await lab.start(lambda seen: reply(f"Idle {seen.step}."), goal=True, retry_delay=600)
     async with at_terminal(lab, session=session.id) as person:
@@ -181,7 +189,7 @@ async def test_a_childs_request_is_answered_in_place_and_rings_the_bell(lab, at_
         (lab.project / "go").touch()
         await person.sees("kid asks to call reset", "first", "Allow reset?")
         await until(lambda: bells)
-        await person.does("y", "second")
+        await person.does("y", "second", "Allow reset?")
         await person.does("no, keep that one", "All over.", without=["Allow reset?"])
     assert resets == ["first"]
     assert any("keep that one" in seen.last for seen in lab.turns())

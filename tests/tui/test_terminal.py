@@ -74,16 +74,17 @@ def tmux(cli):
     tmux("kill-server")
 
 
-def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal_whole(cli, tmux):
+def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal_whole(cli, tmux, busy_cell):
     tall = "\n\n".join(f"Paragraph {number}." for number in range(60))
-    cli.server.script = [cell(f"print('at', 'work'); await bash({blocks_until('go')!r})"), reply(tall)]
+    cli.server.script = [cell(f"{busy_cell}\nawait bash({blocks_until('end')!r})"), reply(tall)]
     tmux.enter(f"seq 1000 1040; NO_COLOR=1 EDITOR='echo from the editor >' {BANYAN} --name job")
     tmux("send-keys", "-l", "typed ahead")
     tmux.sees("> typed ahead")
     tmux("send-keys", "C-g")
     tmux.sees("> from the editor")
     tmux.enter("")
-    tmux.sees("at work")
+    tmux.sees("│ at work")
+    (cli.project / "go").touch()
     assert "[3" not in tmux("capture-pane", "-p", "-e").replace("[39m", "")
     tmux("send-keys", "C-d")
     tmux.sees("job goes on working")
@@ -101,7 +102,7 @@ def test_t4_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal
     painted = len(written.read_bytes())
     frames = wait_until(lambda: (later := written.read_bytes()[painted:]).count(b"Running") > 8 and later)
     assert b"from the editor" not in b"".join(frames.split(b"Running")[-4:])  # Only what moves is repainted.
-    (cli.project / "go").touch()
+    (cli.project / "end").touch()
     tmux.sees("Paragraph 59.")
     tmux.interface.send_signal(signal.SIGTERM)
     assert "1000\n1001" in tmux.sees("left-42")

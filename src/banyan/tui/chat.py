@@ -176,10 +176,11 @@ class Chat:
         self.changed()
 
     def _inspected(self) -> None:
-        if (asked := self.approval) and asked.id not in self._asked:
+        if (detail := self.inspector.detail) and (asked := self.approval) and asked.id not in self._asked:
             self._asked.add(asked.id)
-            who = self.roster.agents.get(asked.session)
-            title = f"{who.name if who else 'The agent'} asks to call {asked.tool}"
+            known = (detail, *detail.children, *self.roster.agents.values())  # The roster may lag behind.
+            who = next((each.name for each in known if each.id == asked.session), "A descendant")
+            title = f"{who} asks to call {asked.tool}"
             self.show(Card(title, [asked.arguments], look.WARNING))
         self.changed()
 

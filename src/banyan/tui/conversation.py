@@ -1,6 +1,7 @@
 """Following one session: the end of its history, then its live events, and earlier pages on demand."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from banyan.core import commands as c
@@ -59,6 +60,8 @@ class Conversation:
         self._earlier_than = page[0].id if len(page) == _PAGE else None
         for event in page:
             self.story.apply(event)
+        if self.story.running:  # What it has printed so far is not in the log, so its silence is unknown.
+            self.story.running.heard_at = time.time()
         self.story.blocks += shown_meanwhile
         for event in mail:
             self._track_mail(event)
