@@ -122,7 +122,7 @@ def test_a_stop_just_before_leaving_is_carried_out_and_the_farewell_knows(cli, t
 def test_ctrl_c_gives_up_an_editor_and_keeps_the_interface(cli, tmux):
     (cli.project / "waits.py").write_text("import time\nprint('close the tab', flush=True)\ntime.sleep(600)")
     tmux.enter(f"EDITOR={shlex.quote(f'exec {shlex.quote(sys.executable)} waits.py')} {BANYAN}")
-    tmux.sees("Describe a task")
+    tmux.sees("scripted ·")  # Its daemon is up, and so is shut down afterwards.
     tmux("send-keys", "-l", "draft\x07")
     tmux.sees("close the tab")
     tmux("send-keys", "C-c")
