@@ -163,6 +163,27 @@ async def test_a_cell_is_not_called_silent_for_the_time_before_attaching(lab, at
         assert person.chat.story.running.heard_at > started.at
 
 
+async def test_attaching_shows_what_a_running_cell_has_printed_once(lab, at_terminal):
+    code = (
+        f"print('epoch', 1, flush=True)\n!{blocks_until('go')}\nprint('epoch', 2)\n!{blocks_until('never')}"
+    )
+    session = await lab.start([cell(code)])
+    await until(lambda: "epoch 1" in lab.runtime._service.host.feed._printed.get(session.id, ""))
+    async with at_terminal(lab, session=session.id) as person:
+        await person.sees("epoch 1")
+        (lab.project / "go").touch()
+        await person.sees("epoch 2")
+        assert person.screen.count("epoch 1") == 1
+    await session.stop()
+    assert not lab.runtime._service.host.feed._printed
+
+
+async def test_the_advice_at_a_limit_names_that_limit(lab, at_terminal):
+    run = await lab.run([cell("1"), reply("Too late.")], max_steps=1)
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.sees("/set max-steps VALUE")
+
+
 async def test_the_pause_between_a_goals_idle_turns_is_not_called_thinking(lab, at_terminal):
     session = await lab.start(lambda seen: reply(f"Idle {seen.step}."), goal=True, retry_delay=600)
     async with at_terminal(lab, session=session.id) as person:

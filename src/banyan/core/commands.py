@@ -171,6 +171,8 @@ class Watch(_Command, frozen=True):
     live: bool = False
     """Include deltas. A client that falls behind misses some of those, and no stored event."""
     descendants: bool = True
+    with_printed: bool = False
+    """With `live`: begin with the end of what the session's running cell has printed so far."""
 
 
 class Stop(_Command, frozen=True):

@@ -1,6 +1,7 @@
 """Telling clients what happens. A watcher reads the log at its own pace, so it never slows a session."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager
@@ -8,13 +9,14 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from banyan.core.commands import Watch
-from banyan.core.events import ApprovalAsked, Delta, Event, Paused, Rewound, Settled
+from banyan.core.events import ApprovalAsked, CellEnded, CellStarted, Delta, Event, Paused, Rewound, Settled
 from banyan.runtime.changes import ChangeList
 from banyan.store.log import Log
 from banyan.store.tables import SessionRow, Tables
 
 _BATCH = 200
 _MOST_DELTAS = 500
+_MOST_PRINTED_CHARS = 4000
 _PACE_S = 0.005  # Events that come faster than this are read together.
 
 
@@ -46,11 +48,17 @@ class Feed:
     def __init__(self, log: Log, tables: Tables, approvals: Collection[ApprovalAsked]) -> None:
         self._log, self._tables, self._approvals = log, tables, approvals
         self._watchers: dict[str, list[_Watcher]] = {}
+        self._printed: dict[str, str] = {}
+        """By session, the end of its running cell's output, which the log gets only when the cell ends."""
         self.changes = ChangeList()
 
     def poke(self, tree: str, event: Event | None = None) -> None:
         """Wake the tree's watchers. One that only waits for it to come to rest sleeps through most events."""
         self.changes.note(event.session if event and not isinstance(event, Rewound) else None)
+        if isinstance(event, CellStarted):
+            self._printed[event.session] = ""
+        elif isinstance(event, CellEnded):
+            self._printed.pop(event.session, None)
         may_rest = event is None or isinstance(event, Settled | Paused | ApprovalAsked)
         for watcher in self._watchers.get(tree, ()):
             if may_rest or watcher.reads_events:
@@ -58,6 +66,8 @@ class Feed:
 
     def announce(self, tree: str, delta: Delta) -> None:
         """A delta's cause is the last stored event, which places it among the others."""
+        if delta.kind == "output" and delta.session in self._printed:
+            self._printed[delta.session] = (self._printed[delta.session] + delta.text)[-_MOST_PRINTED_CHARS:]
         for watcher in self._watchers.get(tree, ()):
             if watcher.deltas.maxlen:
                 watcher.deltas.append(replace(delta, cause=self._log.last_id(tree)))
@@ -81,6 +91,11 @@ class Feed:
         if watch.tail is not None:
             cursor = max(cursor, self._log.before_last(session.tree, members, watch.tail))
         with self._watching(session.tree, _Watcher(watch.live, reads_events=True)) as watcher:
+            if watch.with_printed and (printed := self._printed.get(session.id)):
+                cause = self._log.last_id(session.tree)
+                watcher.deltas.append(
+                    Delta("output", printed, session=session.id, at=time.time(), cause=cause)
+                )
             while True:
                 watcher.changed.clear()
                 stored = self._log.after(session.tree, cursor, _BATCH)

@@ -60,7 +60,7 @@ class Conversation:
         self._earlier_than = page[0].id if len(page) == _PAGE else None
         for event in page:
             self.story.apply(event)
-        if self.story.running:  # What it has printed so far is not in the log, so its silence is unknown.
+        if self.story.running:  # When it last printed is not in the log.
             self.story.running.heard_at = time.time()
         self.story.blocks += shown_meanwhile
         for event in mail:
@@ -72,7 +72,9 @@ class Conversation:
         return await self._link.look(c.History(self.session, before, _PAGE, types), list[ev.Event])
 
     async def _watch(self) -> None:
-        watch = c.Watch(self.session, self._cursor, until="never", live=True, descendants=False)
+        watch = c.Watch(
+            self.session, self._cursor, until="never", live=True, descendants=False, with_printed=True
+        )
         heard = 0
         async for events in self._link.watch(watch):
             if any(isinstance(event, ev.Rewound) for event in events):

@@ -4,16 +4,18 @@ import json
 import re
 from contextlib import suppress
 from pathlib import PurePath
+from typing import get_args
 
 from banyan.api.describe import headline
 from banyan.core import events as ev
+from banyan.core.errors import Limit
 from banyan.core.messages import Reasoning
 from banyan.core.text import as_text
 from banyan.tui import look
 from banyan.tui.blocks import Block, Card, Cell, Diff, Note, Prompt, Reply, Said, Thought
 
 _MOST_SINGLE_MESSAGES = 4
-_AFTER_LIMIT = "Raise it with /set, such as /set max-cost 5, then send a message."
+_AFTER_LIMIT = "Raise it with /set {} VALUE, then send a message."
 _AFTER_GOAL = "That was the goal's budget. Set a new one with /goal, or send a message to go on without it."
 _ALARMS = (ev.Retrying, ev.Paused, ev.Integrity, ev.Notice, ev.Stripped)
 _LABELLED = re.compile(r"\[((?:[^\[\]\n]|\[[^\[\]\n]*\]){1,120})\]\s*(.*)", re.DOTALL)
@@ -158,6 +160,8 @@ class Story:
             self.blocks.append(Note(event.reason or "Interrupted.", "", "■", look.WARNING))
         elif event.status != "done":
             titles = {"limit": "A limit was reached", "gate": "The gate still fails", "paused": "Paused"}
-            advice = [_AFTER_GOAL if self._is_goal_spent else _AFTER_LIMIT] * (event.status == "limit")
+            setting = f"max-{event.stopped_by}" if event.stopped_by in get_args(Limit) else "NAME"
+            remedy = _AFTER_GOAL if self._is_goal_spent else _AFTER_LIMIT.format(setting)
+            advice = [remedy] * (event.status == "limit")
             style = look.BAD if event.status == "failed" else look.WARNING
             self.blocks.append(Card(titles.get(event.status, "Failed"), [event.reason or "", *advice], style))
