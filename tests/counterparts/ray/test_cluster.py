@@ -45,6 +45,20 @@ class Sums(Benchmark):
     async def episode(self, task, workspace, seed, grader):
         yield Sum(self, task, workspace, grader)
 """
+FICKLE = """
+from pathlib import Path
+from banyan.evals import Benchmark, Score, Task
+
+class Fickle(Benchmark):
+    def tasks(self):
+        yield Task(id="one", prompt="go", gold={"mark": str(Path(__file__).with_name("tried"))})
+
+    async def score(self, gold, response, grader):
+        if not Path(gold["mark"]).exists():
+            Path(gold["mark"]).touch()
+            raise RuntimeError("not yet")
+        return Score(response == "42")
+"""
 ADD = """
 import glob, os
 total = int(context) + int(open('base').read()) + await offset()
@@ -166,6 +180,16 @@ def test_results_equal_a_local_run_though_a_node_is_killed(cli, cluster):
     booked = sum((usage for each in read(cli.project / "short")[1] for usage in each.spent.values()), Usage())
     billed = sum(fresh + output for fresh, _, output in cli.server.billed[before:])
     assert 3000 < billed <= booked.input_tokens + booked.output_tokens <= 6000
+
+
+def test_a_reply_whose_scorer_failed_on_a_node_is_not_paid_for_again(cli, cluster):
+    (cli.project / "fickle.py").write_text(FICKLE)
+    cli.server.script = lambda seen: reply("42", usage=(1000, 0, 50))
+    cli("eval", "run", "fickle.py:Fickle", "--out", "out", "--ray", cluster.address, env=cluster.env)
+    failed, scored = read(cli.project / "out")[1]
+    assert (failed.ending, scored.score, scored.reply_of) == ("harness_failure", 1, failed.id)
+    assert (len(cli.server.requests), scored.spent["root"].output_tokens) == (1, 50)
+    assert exports.read(cli.project / "out" / scored.trajectory)[-1].type == "settled"
 
 
 def test_a_driver_that_cannot_write_ends_and_leaves_no_attempt_waiting(cli, cluster):
