@@ -178,7 +178,9 @@ async def test_w6_an_empty_reply_is_nudged_then_fails(lab, nothing):
     assert "empty" in run.result.reason
 
 
-async def test_w7_a_server_that_drops_input_is_noticed(lab):
+@pytest.mark.parametrize("way", [{}, {"model": "ollama:scripted", "base_url": None}])
+async def test_w7_a_server_that_drops_input_is_noticed(lab, way):
+    lab.env["OLLAMA_BASE_URL"] = lab.server.url
     words = "print(' '.join(f'word{n}' for n in range(1800)))"
 
     steps = iter([[words] * 5, ["1"]])
@@ -189,7 +191,7 @@ async def test_w7_a_server_that_drops_input_is_noticed(lab):
         cells = next(steps, None)
         return cell(*cells, usage=(min(len(seen.raw) // 4, 4000), 0, 10)) if cells else reply("ok")
 
-    run = await lab.run(script, context_window=100_000)
+    run = await lab.run(script, context_window=100_000, **way)
     [notice] = run.of("notice")
     assert "dropped input" in notice.text
     assert "OLLAMA_CONTEXT_LENGTH" in notice.text

@@ -47,6 +47,7 @@ class ModelServer:
         self.script = script
         self.context_window = context_window
         self.listing = None  # an action to serve at GET /v1/models instead of the usual answer
+        self.routes = {}  # for any other path, a function from the request to an action
         self.requests: list[Seen] = []
         self.billed: list[tuple[int, int, int]] = []
         self.violations: list[str] = []
@@ -118,6 +119,8 @@ class ModelServer:
                 await self._send(await self._decide(seen), transport)
             finally:
                 self.in_flight -= 1
+        elif seen.path in self.routes:
+            await self._send(self.routes[seen.path](seen), transport)
         else:
             await self._send(http_error(404, self._protocol.refusal(f"no route {seen.path}")), transport)
 

@@ -67,7 +67,8 @@ class Models:
             if spec not in opening or _failed(opening[spec]):
                 opening[spec] = asyncio.create_task(catalog.open_provider(spec, env, notify))
             provider = await asyncio.shield(opening[spec])
-            return self._models.setdefault(spec, Model(spec.name, provider, may_truncate=bool(spec.base_url)))
+            may_truncate = bool(spec.base_url) or provider.info.selector.startswith("ollama:")
+            return self._models.setdefault(spec, Model(spec.name, provider, may_truncate=may_truncate))
         return self._models[spec]
 
     def set_aside(self, model: Model, seconds: float) -> None:

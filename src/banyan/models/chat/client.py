@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.usage import Tokens
 from banyan.models import limits, prices
-from banyan.models.chat.dialect import Dialect
+from banyan.models.chat import ollama
+from banyan.models.chat.dialect import Dialect, lacks_tools
 from banyan.models.chat.http import Connection, HttpClient
 from banyan.models.chat.listing import find_listed
 from banyan.models.chat.messages import HistoryEncoder
@@ -18,6 +20,8 @@ from banyan.models.failures import connection_failure, http_failure
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
 from banyan.models.services import Service
 from banyan.models.streams import END_MARKER, EnoughRead, EventSplitter, cut_short, decode_event
+
+_ROOMY_WINDOW = 16_384
 
 
 class ChatProvider:
@@ -63,6 +67,8 @@ class ChatProvider:
         if response.status in (400, 422, 500) and error.fault != "overflow" and used.corrected(said) != used:
             self._history = HistoryEncoder(self.info.origin, self._history.dialect.corrected(said))
             return ProviderError("transient", f"{said} (The next request will comply.)", retry_after_s=0)
+        if lacks_tools(said):
+            return ProviderError("rejected", f"{said} (Use --tool-calls text with this model.)")
         if response.status == 404 and error.fault == "rejected":
             hint = "Check the model's name, and the server's URL, which usually ends in /v1."
             return ProviderError("rejected", f"{said} ({hint})")
@@ -113,6 +119,8 @@ async def open_chat(
                 "and that the URL is right (it usually ends in /v1), or name the model with --model."
             )
         published = await _published(listed.name, endpoint, service)
+        if listed.software == ollama.SOFTWARE:
+            spec = await _fitted_to_ollama(spec, endpoint, listed.name, notify)
     except BaseException:
         http.close()
         raise
@@ -127,6 +135,20 @@ async def open_chat(
     dialect = Dialect.guess(endpoint.url.hostname or "", listed.name, listed.software)
     cost = prices.cost_function(spec.price, published)
     return ChatProvider(http, listed.name, info, dialect, spec.temperature, cost)
+
+
+async def _fitted_to_ollama(
+    spec: ModelSpec, endpoint: Endpoint, name: str, notify: Callable[[str], None]
+) -> ModelSpec:
+    served = await ollama.served_window(endpoint, name)
+    if served is None or 0 < (spec.context_window or 0) <= served:
+        return spec
+    if served < (spec.context_window or _ROOMY_WINDOW):
+        notify(
+            f"Ollama gives {name} a window of only {served:,} tokens. "
+            "For more, start the server with a larger OLLAMA_CONTEXT_LENGTH."
+        )
+    return replace(spec, context_window=served)
 
 
 async def _published(model: str, endpoint: Endpoint, service: Service | None) -> prices.Published | None:

@@ -9,6 +9,14 @@ _OPTIONAL_FIELDS = ("stream_options", "reasoning_effort", "response_format", "te
 _REASONING_MISSING = re.compile(
     r"missing\W+reasoning_content|reasoning_content.{0,60}(missing|required|must be passed)", re.IGNORECASE
 )
+_NO_SUCH_THINKING = re.compile(r"does not support thinking|invalid (reasoning|think) value")  # Ollama
+_NO_TOOLS = re.compile(
+    r"does not support tools|requires --(enable-auto-tool-choice|jinja)|found that support tool use"
+)
+
+
+def lacks_tools(refusal: str) -> bool:
+    return bool(_NO_TOOLS.search(refusal))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,4 +49,6 @@ class Dialect:
         if "must alternate" in refusal:
             return replace(self, needs_alternating_roles=True)
         named = {name for name in _OPTIONAL_FIELDS if name in refusal}
+        if _NO_SUCH_THINKING.search(refusal):
+            named.add("reasoning_effort")
         return replace(self, refused_fields=self.refused_fields | named)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from banyan.core.errors import UsageError
+from banyan.models.chat import ollama
 from banyan.models.chat.http import HttpClient
 
 PATIENCE_S = 2.0
@@ -53,7 +54,7 @@ async def list_models(http: HttpClient, patience_s: float | None = None) -> list
     return [
         Listed(
             each["id"],
-            str(each.get("owned_by", "")),
+            _software(each["id"], str(each.get("owned_by", ""))),
             _count(each, _WINDOW_FIELDS),
             _count(each, _OUTPUT_FIELDS),
         )
@@ -69,10 +70,17 @@ async def find_listed(http: HttpClient, name: str) -> Listed:
     except (UsageError, ValueError):
         return Listed(name)
     matching = [entry for entry in entries if name in ("", entry.name)]
+    matching += [
+        entry for entry in entries if entry.software == ollama.SOFTWARE and ollama.is_named(entry.name, name)
+    ]
     if not matching and len(entries) != 1:  # a server with one model often serves it under any name
         return Listed(name)
     entry = (matching or entries)[0]
     return replace(entry, name=name or entry.name)
+
+
+def _software(name: str, owner: str) -> str:
+    return ollama.SOFTWARE if ollama.lists_like(name, owner) else owner
 
 
 def _count(entry: dict[str, Any], paths: tuple[str, ...]) -> int | None:

@@ -1,0 +1,62 @@
+"""The window that Ollama gives a model. It silently drops input beyond that, and only its own API tells it."""
+
+import asyncio
+from contextlib import closing
+from dataclasses import replace
+
+import msgspec
+
+from banyan.models.chat.http import HttpClient
+from banyan.models.endpoint import Endpoint
+
+SOFTWARE = "ollama"
+_LOADING_PATIENCE_S = 300.0  # Ollama's own limit
+
+
+class _Weights(msgspec.Struct):
+    family: str
+    parameter_size: str
+    quantization_level: str
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    details: _Weights
+    context_length: int = 0
+
+
+class _Entries(msgspec.Struct):
+    models: list[_Entry]
+
+
+def lists_like(name: str, owner: str) -> bool:
+    """Ollama lists each model with a tag, and as owned by its namespace."""
+    return ":" in name and owner in ("library", *name.split("/")[:-1])
+
+
+def is_named(entry: str, name: str) -> bool:
+    return entry.lower() in (name.lower(), f"{name.lower()}:latest")
+
+
+async def served_window(endpoint: Endpoint, name: str) -> int | None:
+    """Loads the model as the first call would, since the window depends on the memory that is found then."""
+    root = endpoint.url._replace(path=endpoint.url.path.removesuffix("/v1"))
+    load = [msgspec.json.encode({"model": name})]
+    with closing(HttpClient(replace(endpoint, url=root))) as http:
+        try:
+            async with asyncio.timeout(_LOADING_PATIENCE_S):
+                async with http.request("POST", "/api/generate", {}, load) as response:
+                    await response.read_all()
+                stored, loaded = await _entries(http, "/api/tags"), await _entries(http, "/api/ps")
+        except (OSError, ValueError):
+            return None
+    # Models with the same weights share a process, which goes by the name of the first to be loaded.
+    weights = [each.details for each in stored if is_named(each.name, name)]
+    named = [each for each in loaded if is_named(each.name, name)]
+    running = named or [each for each in loaded if each.details in weights]
+    return min((each.context_length for each in running if each.context_length > 0), default=None)
+
+
+async def _entries(http: HttpClient, path: str) -> list[_Entry]:
+    async with http.request("GET", path, {}) as response:
+        return msgspec.json.decode(await response.read_all(), type=_Entries).models
