@@ -68,10 +68,11 @@ class Editor:
 
 
 @asynccontextmanager
-async def editing(cli, *flags):
+async def editing(cli, *flags, name=None):
     editor, command = Editor(), (sys.executable, "-P", "-m", "banyan", "acp", *flags)
     async with acp.spawn_agent_process(editor, *command, env=cli.env, cwd=cli.root) as (agent, process):
-        assert (await agent.initialize(protocol_version=1)).agent_capabilities.load_session
+        about = name and schema.Implementation(name=name, version="1")
+        assert (await agent.initialize(protocol_version=1, client_info=about)).agent_capabilities.load_session
         yield agent, editor
         process.stdin.close()
         assert (await process.stderr.read(), await process.wait()) == (b"", 0)
@@ -136,6 +137,26 @@ async def test_a_session_is_shown_as_it_works_and_again_when_it_is_loaded(cli):
         assert again.calls == [first, edit, second]
         assert await say(agent, session, "Hello again") == "end_turn"
         assert again.text().endswith("It is fixed.Welcome back.")
+
+
+async def test_zed_gets_cells_that_it_can_unfold_and_titles_that_stay_text(cli):
+    cli.server.script = [cell("print('`[a](b)`', 2*3*4)\nprint(5)"), reply("Done.")]
+    async with editing(cli, name="zed") as (agent, editor):
+        await say(agent, (await agent.new_session(cwd=str(cli.project))).session_id, "Go")
+    [call] = editor.calls
+    assert (call.kind, call.title) == ("other", "`` print('`[a](b)`', 2*3*4) ``")
+    assert call.content[1].content.text == "```\n`[a](b)` 24\n5\n```"
+
+
+async def test_replies_that_follow_one_another_do_not_run_together(cli):
+    cwd = str(cli.project)
+    cli.server.script = [reply("- one"), reply("Two.")]
+    async with editing(cli) as (agent, editor):
+        session = (await agent.new_session(cwd=cwd)).session_id
+        await say(agent, session, "Go")
+        await asyncio.to_thread(cli, "send", session, "More")
+        await until(lambda: editor.text().endswith("Two."))
+    assert editor.text().endswith("- one\n\nTwo.")
 
 
 async def test_cancel_stops_a_reply_or_a_cell_and_the_session_goes_on(cli):

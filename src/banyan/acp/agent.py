@@ -53,6 +53,7 @@ class Agent:
         self._daemon, self._options = daemon, options
         self._open: dict[str, Conversation] = {}
         self._unsent_servers: set[str] = set()
+        self._editor_name = ""
 
     async def serve(self) -> None:
         """Answer on standard input and output until the editor hangs up."""
@@ -65,7 +66,10 @@ class Agent:
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_info: schema.Implementation | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        self._editor_name = client_info.name if client_info else ""
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="banyan", title="Banyan", version=VERSION),
@@ -166,7 +170,8 @@ class Agent:
     def _conversation(self, session: str, cwd: str) -> Conversation:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise UsageError(f"{cwd!r} is not the absolute path of a folder.")
-        return Conversation(self._editor, self._daemon, session, origin(cwd, home=self._daemon.home.path))
+        here = origin(cwd, home=self._daemon.home.path)
+        return Conversation(self._editor, self._daemon, session, here, self._editor_name)
 
     def _keep(self, session: str, conversation: Conversation, servers: Iterable[object] | None) -> None:
         record, config = self._record(session), dict(map(_server, servers or ()))

@@ -29,11 +29,13 @@ _CHOICES = [
 
 
 class Conversation:
-    def __init__(self, editor: Client, daemon: Daemon, session: str, origin: commands.Origin) -> None:
+    def __init__(
+        self, editor: Client, daemon: Daemon, session: str, origin: commands.Origin, editor_name: str
+    ) -> None:
         self._editor, self._id, self._origin = editor, session, origin
         # Only a prompt or a load starts a daemon that was shut down. An editor sends the rest by itself.
         self._starter, self._daemon = daemon, daemon.unless_shut_down()
-        self._updates = updates.Updates(session)
+        self._updates = updates.Updates(session, editor_name)
         self._turn = asyncio.Lock()
         self._shown = 0
         self._ending: ev.Settled | ev.Paused | None = None
@@ -67,6 +69,7 @@ class Conversation:
             async with self._stopping:  # A stop that was asked for earlier must not end this prompt.
                 if self._cancels != cancels:
                     return "cancelled"
+            self._updates.prompted()
             with tempfile.TemporaryDirectory(dir=private_folder()) as folder:
                 self._sending = asyncio.create_task(self._send(Prompt.of(blocks, Path(folder)), first, later))
                 await asyncio.wait([self._sending])

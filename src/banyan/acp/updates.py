@@ -24,20 +24,39 @@ REPLAYED = (
 )
 _LIVE_OUTPUT_CHARS = 8000
 _TITLE_CHARS = 100
+_MARKDOWN = re.compile(r"[^A-Za-z0-9 -]")
 _HUNK = re.compile(r"^@@ -\d+(?:,\d+)? \+(\d+).*\n", re.MULTILINE)
 
 
 class Updates:
     """Of descendants, only their starts and ends, edits and requests for approval are shown."""
 
-    def __init__(self, session: str) -> None:
+    def __init__(self, session: str, editor_name: str) -> None:
         self._session = session
+        # Zed draws only the title of an `execute` call that has no terminal, and other titles as Markdown.
+        self._for_zed = editor_name.lower() == "zed"
+        self._reply_is_last = False
         self._streamed = {"text": "", "reasoning": ""}
         self._cell: ev.CellStarted | None = None
         self._output = ""
         self._open: set[str] = set()
 
     def of(self, event: ev.Event, *, replay: bool = False) -> Iterator[Update]:
+        """Editors join neighbouring chunks, so a reply that follows another starts with a blank line."""
+        for update in self._any(event, replay):
+            if self._reply_is_last and isinstance(update, schema.AgentMessageChunk):
+                yield _said("text", "\n\n")
+            if not isinstance(update, schema.ToolCallProgress):
+                self._reply_is_last = False
+            yield update
+        if isinstance(event, ev.Replied) and event.session == self._session and event.message.text:
+            self._reply_is_last = True
+
+    def prompted(self) -> None:
+        """The editor has drawn a prompt of its own."""
+        self._reply_is_last = False
+
+    def _any(self, event: ev.Event, replay: bool) -> Iterator[Update]:
         match event:
             case ev.Edited():
                 yield _edit(event)
@@ -80,11 +99,11 @@ class Updates:
                 self._cell, self._output = event, ""
                 yield schema.ToolCallStart(
                     tool_call_id=f"cell-{event.id}",
-                    title=one_line(event.code.strip().partition("\n")[0], _TITLE_CHARS) or "Cell",
-                    kind="execute",
+                    title=self._title(event.code.strip().partition("\n")[0] or "Cell"),
+                    kind="other" if self._for_zed else "execute",
                     status="in_progress",
                     content=_fenced(event.code, "python"),
-                    raw_input={"code": event.code},
+                    raw_input=None if self._for_zed else {"code": event.code},
                 )
             case ev.CellEnded() if self._cell and self._cell.call_id == event.call_id:
                 cell, self._cell = self._cell, None
@@ -122,13 +141,18 @@ class Updates:
         if whole.strip() not in streamed:
             yield _said(kind, whole[len(streamed) :] if whole.startswith(streamed) else f"\n\n{whole}")
 
+    def _title(self, text: str) -> str:
+        line = one_line(text, _TITLE_CHARS)
+        marks = _backticks(line, 1)
+        return f"{marks} {line} {marks}" if self._for_zed and _MARKDOWN.search(line) else line
+
     def _begin(
         self, key: str, title: str, text: str, status: schema.ToolCallStatus = "in_progress"
     ) -> schema.ToolCallStart:
         self._open.add(key)
         return schema.ToolCallStart(
             tool_call_id=key,
-            title=one_line(title, _TITLE_CHARS),
+            title=self._title(title),
             kind="other",
             status=status,
             content=_fenced(text),
@@ -171,8 +195,12 @@ def _said(kind: str, text: str) -> Update:
 
 def _fence(text: str, language: str = "") -> str:
     """Editors draw text as Markdown, so the fence must be one that the text cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    fence = _backticks(text, 3)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _backticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _fenced(text: str, language: str = "") -> list[Any]:
