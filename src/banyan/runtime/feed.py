@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -51,6 +51,8 @@ class Feed:
         self._printed: dict[str, str] = {}
         """By session, the end of its running cell's output, which the log gets only when the cell ends."""
         self.changes = ChangeList()
+        self.on_cell_ended: dict[str, Callable[[], None]] = {}
+        """By tree. It is called at the commit, whereas a watcher may hear of several cells at once."""
 
     def poke(self, tree: str, event: Event | None = None) -> None:
         """Wake the tree's watchers. One that only waits for it to come to rest sleeps through most events."""
@@ -59,6 +61,8 @@ class Feed:
             self._printed[event.session] = ""
         elif isinstance(event, CellEnded):
             self._printed.pop(event.session, None)
+            if tell := self.on_cell_ended.get(tree):
+                tell()
         may_rest = event is None or isinstance(event, Settled | Paused | ApprovalAsked)
         for watcher in self._watchers.get(tree, ()):
             if may_rest or watcher.reads_events:

@@ -60,16 +60,17 @@ async def play(
 
     async def follow() -> Result:
         async for event in session.events():
-            if isinstance(event, ev.CellEnded):
-                after_cell()
-            elif isinstance(event, ev.Notice):
+            if isinstance(event, ev.Notice):
                 runtime._notify(event.text)
         return await session.wait()
 
+    feed = runtime._service.host.feed
+    feed.on_cell_ended[session.id] = after_cell
     following, refused = asyncio.create_task(follow()), asyncio.create_task(meter.refused.wait())
     try:
         await asyncio.wait([following, refused], return_when=asyncio.FIRST_COMPLETED)
     finally:
+        del feed.on_cell_ended[session.id]
         await cancel_all([following, refused])
         await _wind_up(runtime, session, episode.workspace, played)
     if not following.cancelled():
