@@ -10,6 +10,7 @@ import subprocess
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from banyan.core.errors import BanyanError
 from banyan.core.units import format_bytes
@@ -20,6 +21,8 @@ _LISTING_S = 20
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin")
 _ALWAYS_IGNORED = "__pycache__/\nnode_modules/\n.venv/\n"
 _BYTES_AS_THEY_ARE = "* -text -filter -ident -working-tree-encoding\n"
+_INDEX_LOCKS: WeakValueDictionary[Path, threading.Lock] = WeakValueDictionary()
+"""By store, since the thread of a save that was abandoned runs on beside whoever comes next."""
 
 
 class CheckpointError(BanyanError):
@@ -37,7 +40,7 @@ class Checkpoints:
         self._store, self._project, self._max_bytes = store, project, max_bytes
         inside = (path.relative_to(project) for path in left_out if path.is_relative_to(project))
         self._left_out = [f":(exclude,literal){path}" for path in inside]
-        self._lock = threading.Lock()
+        self._lock = _INDEX_LOCKS.setdefault(store, threading.Lock())
         # An activated virtual environment puts a folder of the project on PATH, and a `git` could be planted there.
         folders = os.environ.get("PATH", "").split(os.pathsep)
         outside = (
@@ -60,7 +63,7 @@ class Checkpoints:
 
         Refuses if a file has changed since it was saved.
         """
-        await asyncio.to_thread(self._git, "read-tree", "-m", "-u", saved, target)
+        await asyncio.to_thread(self._restore, saved, target)
         removed = await asyncio.to_thread(
             self._paths, "diff-tree", "-r", "-z", "--name-only", "--diff-filter=D", saved, target
         )
@@ -96,6 +99,10 @@ class Checkpoints:
                 return tree
             except OSError as error:
                 raise CheckpointError(str(error)) from error
+
+    def _restore(self, saved: str, target: str) -> None:
+        with self._lock:
+            self._git("read-tree", "-m", "-u", saved, target)
 
     def _prepare(self) -> None:
         # Only we use this index, so a lock on it is left over from a kill.
