@@ -233,3 +233,17 @@ async def test_attaching_reads_only_the_end_and_scrolling_reaches_the_start(lab,
         assert [(each.code, each.output) for each in cells] == [(f"step({n})", str(n)) for n in range(260)]
         person.press("ctrl+end")
         await person.sees("The last reply.")
+
+
+async def test_a_folded_gate_shows_the_verdict_that_its_output_ends_with(lab, at_terminal):
+    (lab.project / "check.sh").write_text(
+        "echo ========\ntest -e done || { printf '\\033[31m2 failed\\033[0m\\n\\n'; exit 1; }\necho 2 passed\n"
+    )
+    lab.server.script = [reply("Done."), cell("open('done', 'w').close()"), reply("Now it is.")]
+    async with at_terminal(lab) as person:
+        await person.does("/gate sh check.sh", "sh check.sh")
+        await person.finishes(
+            "Fix it", "Gate failed: sh check.sh  2 failed", "Gate passed: sh check.sh  2 passed"
+        )
+        person.press("ctrl+o")
+        await person.sees("│ ========", "│ [exit code 1]")

@@ -199,16 +199,29 @@ class Note(Block):
     def __init__(self, heading: str, body: str = "", mark: str = "·", style: str = MUTED) -> None:
         super().__init__()
         self.heading, self._body, self._mark, self._style = heading, body.strip(), mark, style
+        self._gist = self._body
 
     def _draw(self, width: int, is_open: bool) -> list[Strip]:
         mark, heading = Text(f"{self._mark} ", self._style), plain(self.heading, self._style)
         if self._body and not is_open:
-            start = plain(f"  {one_line(self._body, width)}", MUTED)
-            return [look.line(Text.assemble(mark, heading, start), width)]
+            gist = plain(f"  {one_line(self._gist, width)}", MUTED)
+            return [look.line(Text.assemble(mark, heading, gist), width)]
         body = (
             look.wrap(plain("\n".join(look.as_printed(self._body))), width, _BAR, _BAR) if self._body else []
         )
         return look.wrap(heading, width, mark) + body
+
+
+class Gate(Note):
+    """Folded, it shows the last line that the gate printed, which is where test runners sum up."""
+
+    fold = "cells"
+
+    def __init__(self, name: str, passed: bool, output: str) -> None:
+        mark, style, outcome = ("✓", GOOD, "passed") if passed else ("✗", BAD, "failed")
+        super().__init__(f"Gate {outcome}: {name}", output, mark, style)
+        if printed := look.as_printed(re.sub(r"\[exit code -?\d+\]$", "", output)):
+            self._gist = printed[-1]
 
 
 class Card(Block):

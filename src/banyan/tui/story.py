@@ -12,7 +12,7 @@ from banyan.core.errors import Limit
 from banyan.core.messages import Reasoning
 from banyan.core.text import as_text
 from banyan.tui import look
-from banyan.tui.blocks import Block, Card, Cell, Diff, Note, Prompt, Reply, Said, Thought
+from banyan.tui.blocks import Block, Card, Cell, Diff, Gate, Note, Prompt, Reply, Said, Thought
 
 _MOST_SINGLE_MESSAGES = 4
 _AFTER_LIMIT = "Raise it with /set {} VALUE, then send a message."
@@ -77,10 +77,7 @@ class Story:
                 self.last_reply = as_text(event.value)
                 self.blocks.append(Note("Submitted", self.last_reply, "✓", look.GOOD))
             case ev.GateRan():
-                mark, style, outcome = (
-                    ("✓", look.GOOD, "passed") if event.passed else ("✗", look.BAD, "failed")
-                )
-                self.blocks.append(Note(f"Gate {outcome}: {event.gate}", event.output, mark, style))
+                self.blocks.append(Gate(event.gate, event.passed, event.output))
             case ev.Settled():
                 self._settled(event)
             case ev.SessionStarted() | ev.MessageQueued() | ev.ApprovalAsked() | ev.Interrupted():
