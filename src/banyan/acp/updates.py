@@ -8,7 +8,7 @@ from acp import schema
 
 from banyan.core import events as ev
 from banyan.core.messages import Image, Reasoning
-from banyan.core.text import as_text, one_line, shorten
+from banyan.core.text import as_text, backticks, one_line, shorten
 
 Update = (
     schema.UserMessageChunk
@@ -143,7 +143,7 @@ class Updates:
 
     def _title(self, text: str) -> str:
         line = one_line(text, _TITLE_CHARS)
-        marks = _backticks(line, 1)
+        marks = backticks(line, least=1)
         return f"{marks} {line} {marks}" if self._for_zed and _MARKDOWN.search(line) else line
 
     def _begin(
@@ -195,12 +195,8 @@ def _said(kind: str, text: str) -> Update:
 
 def _fence(text: str, language: str = "") -> str:
     """Editors draw text as Markdown, so the fence must be one that the text cannot close."""
-    fence = _backticks(text, 3)
+    fence = backticks(text)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def _backticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _fenced(text: str, language: str = "") -> list[Any]:

@@ -1,6 +1,7 @@
 """Small operations on text that every layer needs."""
 
 import json
+import re
 from collections.abc import Iterable
 
 
@@ -23,6 +24,11 @@ def listing(items: Iterable[str], most: int = 20) -> str:
     every = list(items)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
     return ", ".join(every[:most]) + more
+
+
+def backticks(text: str, least: int = 3) -> str:
+    """The shortest Markdown fence that `text` cannot close."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def valid_unicode(text: str) -> str:

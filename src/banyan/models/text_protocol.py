@@ -17,6 +17,7 @@ from banyan.core.messages import (
     ToolResult,
     UserMessage,
 )
+from banyan.core.text import backticks
 from banyan.core.usage import Tokens
 from banyan.models.history import is_blank, never_blank
 from banyan.models.provider import DeltaKind, ModelInfo, OnDelta, Provider, Reply, Request
@@ -170,9 +171,7 @@ def _with_call(reply: Reply, tool_name: str) -> Reply:
 
 def _fences(before: str, code: str, tool_name: str) -> list[str]:
     """The usual way to open and close a block around this code."""
-    fence = "```"
-    while fence in code:
-        fence += "`"
+    fence = backticks(code)
     line_break = "\n" if before and not before.endswith("\n") else ""
     return [f"{line_break}{fence}{_language(tool_name)}\n", f"\n{fence}"]
 
