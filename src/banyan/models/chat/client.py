@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.usage import Tokens
@@ -20,8 +19,6 @@ from banyan.models.failures import connection_failure, http_failure
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
 from banyan.models.services import Service
 from banyan.models.streams import END_MARKER, EnoughRead, EventSplitter, cut_short, decode_event
-
-_ROOMY_WINDOW = 16_384
 
 
 class ChatProvider:
@@ -120,7 +117,7 @@ async def open_chat(
             )
         published = await _published(listed.name, endpoint, service)
         if listed.software == ollama.SOFTWARE:
-            spec = await _fitted_to_ollama(spec, endpoint, listed.name, notify)
+            spec = await ollama.fit_window(spec, endpoint, listed.name, notify)
     except BaseException:
         http.close()
         raise
@@ -135,20 +132,6 @@ async def open_chat(
     dialect = Dialect.guess(endpoint.url.hostname or "", listed.name, listed.software)
     cost = prices.cost_function(spec.price, published)
     return ChatProvider(http, listed.name, info, dialect, spec.temperature, cost)
-
-
-async def _fitted_to_ollama(
-    spec: ModelSpec, endpoint: Endpoint, name: str, notify: Callable[[str], None]
-) -> ModelSpec:
-    served = await ollama.served_window(endpoint, name)
-    if served is None or 0 < (spec.context_window or 0) <= served:
-        return spec
-    if served < (spec.context_window or _ROOMY_WINDOW):
-        notify(
-            f"Ollama gives {name} a window of only {served:,} tokens. "
-            "For more, start the server with a larger OLLAMA_CONTEXT_LENGTH."
-        )
-    return replace(spec, context_window=served)
 
 
 async def _published(model: str, endpoint: Endpoint, service: Service | None) -> prices.Published | None:

@@ -1,6 +1,7 @@
 """The window that Ollama gives a model. It silently drops input beyond that, and only its own API tells it."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,9 +9,11 @@ import msgspec
 
 from banyan.models.chat.http import HttpClient
 from banyan.models.endpoint import Endpoint
+from banyan.models.provider import ModelSpec
 
 SOFTWARE = "ollama"
 _LOADING_PATIENCE_S = 300.0  # Ollama's own limit
+_ROOMY_WINDOW = 16_384
 
 
 class _Weights(msgspec.Struct):
@@ -38,7 +41,21 @@ def is_named(entry: str, name: str) -> bool:
     return entry.lower() in (name.lower(), f"{name.lower()}:latest")
 
 
-async def served_window(endpoint: Endpoint, name: str) -> int | None:
+async def fit_window(
+    spec: ModelSpec, endpoint: Endpoint, name: str, notify: Callable[[str], None]
+) -> ModelSpec:
+    served = await _served_window(endpoint, name)
+    if served is None or 0 < (spec.context_window or 0) <= served:
+        return spec
+    if served < (spec.context_window or _ROOMY_WINDOW):
+        notify(
+            f"Ollama gives {name} a window of only {served:,} tokens. "
+            "For more, start the server with a larger OLLAMA_CONTEXT_LENGTH."
+        )
+    return replace(spec, context_window=served)
+
+
+async def _served_window(endpoint: Endpoint, name: str) -> int | None:
     """Loads the model as the first call would, since the window depends on the memory that is found then."""
     root = endpoint.url._replace(path=endpoint.url.path.removesuffix("/v1"))
     load = [msgspec.json.encode({"model": name})]
