@@ -14,29 +14,75 @@ from banyan.core.version import VERSION
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# By heading in the help: each command's module in this package, and its function's name where that differs.
+# By heading in the help: each command, with its module in this package and its function there.
 _COMMANDS = {
-    "Start here": "interactive.chat run.run accounts.login report.report changes.diff web.web",
-    "Follow and steer a run": "reading.list:list_sessions interactive.agents interactive.attach control.send "
-    "run.wait control.stop permissions.approve permissions.deny schedule.schedule",
-    "Keep or take back its work": "report.audit changes.undo changes.merge changes.pick control.rewind control.fork",
-    "Look at history": "reading.show:show_session reading.log reading.search reading.usage export.export "
-    "transfer.import:import_tree",
-    "Learn and evaluate": "lessons.lessons lessons.refine learn.learn evals.eval:evaluate",
-    "Set up": "accounts.models accounts.logout mcp.mcp permissions.trust completion.completion host.doctor",
-    "Tidy up": "control.rename control.delete prune.prune host.status host.shutdown",
-    "For editors and programs": "protocols.acp protocols.rpc protocols.schema",
-    "About": "group.help:show_help group.version",
+    "Start here": {
+        "chat": ("interactive", "chat"),
+        "run": ("run", "run"),
+        "login": ("accounts", "login"),
+        "report": ("report", "report"),
+        "diff": ("changes", "diff"),
+        "web": ("web", "web"),
+    },
+    "Follow and steer a run": {
+        "list": ("reading", "list_sessions"),
+        "agents": ("interactive", "agents"),
+        "attach": ("interactive", "attach"),
+        "send": ("control", "send"),
+        "wait": ("run", "wait"),
+        "stop": ("control", "stop"),
+        "approve": ("permissions", "approve"),
+        "deny": ("permissions", "deny"),
+        "schedule": ("schedule", "schedule"),
+    },
+    "Keep or take back its work": {
+        "audit": ("report", "audit"),
+        "undo": ("changes", "undo"),
+        "merge": ("changes", "merge"),
+        "pick": ("changes", "pick"),
+        "rewind": ("control", "rewind"),
+        "fork": ("control", "fork"),
+    },
+    "Look at history": {
+        "show": ("reading", "show_session"),
+        "log": ("reading", "log"),
+        "search": ("reading", "search"),
+        "usage": ("reading", "usage"),
+        "export": ("export", "export"),
+        "import": ("transfer", "import_tree"),
+    },
+    "Learn and evaluate": {
+        "lessons": ("lessons", "lessons"),
+        "refine": ("lessons", "refine"),
+        "learn": ("learn", "learn"),
+        "eval": ("evals", "evaluate"),
+    },
+    "Set up": {
+        "models": ("accounts", "models"),
+        "logout": ("accounts", "logout"),
+        "mcp": ("mcp", "mcp"),
+        "trust": ("permissions", "trust"),
+        "completion": ("completion", "completion"),
+        "doctor": ("host", "doctor"),
+    },
+    "Tidy up": {
+        "rename": ("control", "rename"),
+        "delete": ("control", "delete"),
+        "prune": ("prune", "prune"),
+        "status": ("host", "status"),
+        "shutdown": ("host", "shutdown"),
+    },
+    "For editors and programs": {
+        "acp": ("protocols", "acp"),
+        "rpc": ("protocols", "rpc"),
+        "schema": ("protocols", "schema"),
+    },
+    "About": {
+        "help": ("group", "show_help"),
+        "version": ("group", "version"),
+    },
 }
-
-
-def _places(entries: str) -> dict[str, tuple[str, str]]:
-    """Each command's module and function."""
-    pairs = (entry.split(".") for entry in entries.split())
-    return {name.partition(":")[0]: (module, name.rpartition(":")[2]) for module, name in pairs}
-
-
-_PLACES = _places(" ".join(_COMMANDS.values()))
+_PLACES = {name: place for places in _COMMANDS.values() for name, place in places.items()}
 
 
 class _LazyGroup(click.Group):
@@ -54,8 +100,8 @@ class _LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _PLACES))
-        for heading, entries in _COMMANDS.items():
-            commands = {name: self.get_command(ctx, name) for name in _places(entries)}
+        for heading, names in _COMMANDS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
             rows = [
                 (name.ljust(width), each.get_short_help_str(200)) for name, each in commands.items() if each
             ]

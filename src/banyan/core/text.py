@@ -33,6 +33,11 @@ def listing(items: Iterable[str], most: int = 20) -> str:
     return ", ".join(every[:most]) + more
 
 
+def counted(number: float, noun: str, plural: str = "") -> str:
+    """Such as `1 file` or `1,200 files`."""
+    return f"{number:,.0f} {noun if number == 1 else plural or noun + 's'}"
+
+
 def backticks(text: str, least: int = 3) -> str:
     """The shortest Markdown fence that `text` cannot close."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -48,6 +48,11 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0
     cost_usd: float | None = 0.0
 
+    @property
+    def tokens(self) -> int:
+        """What `max_tokens` counts: uncached input plus output."""
+        return self.input_tokens + self.output_tokens
+
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
             self.input_tokens + other.input_tokens,
