@@ -13,10 +13,10 @@ from banyan import plugins
 from banyan.core.errors import UsageError
 from banyan.guest.text import read_text
 from banyan.models.services import (
-    ALIASES,
     CHATGPT,
     SERVER_KEY_VARIABLE,
     SERVICES,
+    provider_name,
     server_endpoint,
     variables_set,
     with_keys,
@@ -80,7 +80,7 @@ def without_keys(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def variable_of(provider: str) -> str:
-    name = ALIASES.get(provider.lower(), provider.lower())
+    name = provider_name(provider)
     if name == CHATGPT:
         return SERVICES[CHATGPT].key_variables[0]
     if variable := (PROVIDERS | OTHER_KEYS).get(name) or _plugged().get(name):

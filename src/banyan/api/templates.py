@@ -9,7 +9,9 @@ from typing import NamedTuple
 from banyan.core.text import one_line, valid_unicode
 from banyan.guest.text import NotTextError, read_text
 from banyan.learning import skill_files
+from banyan.learning.front_matter import front_matter
 from banyan.runtime.setup.config import project_folders
+from banyan.store import config_folders
 
 _PLACEHOLDER = re.compile(
     r"\$(?!0[.,]\d)(?:(\d+)|@|ARGUMENTS(?!\[\d+\])|\{@:(\d+)(?::(\d+))?\}|ARGUMENTS\[(\d+)\])"
@@ -50,10 +52,10 @@ class Template(NamedTuple):
 def load(cwd: str, env: Mapping[str, str], warn: Callable[[str], None]) -> dict[str, Template]:
     """By name. The nearest folder wins, and the project wins over the user."""
     folders = project_folders(Path(cwd))
-    of_user = skill_files.all_folders((), env)
-    claudes = [*(each / ".claude" for each in folders), skill_files.user_tool_folders(env)[0]]
+    of_user = config_folders.all_folders((), env)
+    claudes = [*(each / ".claude" for each in folders), config_folders.user_tool_folders(env)[0]]
     found: dict[str, Template] = {}
-    for folder in skill_files.all_folders(folders, env):
+    for folder in config_folders.all_folders(folders, env):
         is_claudes, within = folder in claudes, None if folder in of_user else folders[-1]
         top = folder / ("commands" if is_claudes else "prompts")
         for path in sorted(top.glob("**/*.[mM][dD]" if is_claudes else "*.[mM][dD]")):
@@ -81,7 +83,7 @@ def _read(path: Path, warn: Callable[[str], None], within: Path | None) -> Itera
         except (OSError, NotTextError) as error:
             warn(f"The template {path} was skipped: {error}")
             return
-        fields, body = skill_files.front_matter(text) or ({}, text)
+        fields, body = front_matter(text) or ({}, text)
         hint = fields.get("argument-hint") or ""
         hint = f"[{', '.join(map(str, hint))}]" if isinstance(hint, list) else str(hint)
         name = valid_unicode("-".join(path.stem.split()))

@@ -22,7 +22,7 @@ from banyan.core.errors import UsageError
 from banyan.core.lessons import Author, Kind, Lesson, Proof
 from banyan.guest.text import NotTextError, read_text
 from banyan.learning import editing, markdown
-from banyan.learning.skill_files import front_matter
+from banyan.learning.front_matter import front_matter
 
 _FOLDERS: dict[Kind, str] = {
     "prompt": "notes",

@@ -1,17 +1,16 @@
 """Agent Skills on disk: folders with a SKILL.md, read as people write them."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from banyan.core.errors import UsageError
 from banyan.guest.text import NotTextError, decode, unix_lines
+from banyan.learning.front_matter import front_matter
 from banyan.learning.signatures import signatures
-from banyan.store.home import user_config_folder
+from banyan.store.config_folders import all_folders
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _MOST_DEPTH = 5
 _MOST_BYTES = 1_000_000
 
@@ -28,33 +27,6 @@ class SkillFile(NamedTuple):
     @property
     def module(self) -> str:
         return self.name.replace("-", "_")
-
-
-def settings_folders(folders: Iterable[Path], env: Mapping[str, str]) -> list[Path]:
-    """Where a project and its user keep files for agents, given the project's folders, nearest first."""
-    user = Path(env.get("HOME") or Path.home())
-    nearby = [folder / name for folder in folders for name in (".banyan", ".prime/agent", ".agents")]
-    return [*nearby, user_config_folder(env), user / ".prime/agent", user / ".agents"]
-
-
-def tool_folders(folders: Iterable[Path]) -> list[Path]:
-    """Where Claude Code and Codex keep a project's files."""
-    return [folder / name for folder in folders for name in (".claude", ".codex")]
-
-
-def user_tool_folders(env: Mapping[str, str]) -> tuple[Path, Path]:
-    """Claude Code's and Codex's own folders. They hold credentials too, so the sandbox hides them."""
-    user = Path(env.get("HOME") or Path.home())
-    return Path(env.get("CLAUDE_CONFIG_DIR") or user / ".claude"), Path(
-        env.get("CODEX_HOME") or user / ".codex"
-    )
-
-
-def all_folders(folders: Sequence[Path], env: Mapping[str, str]) -> list[Path]:
-    """Ours and those tools'. The project's come before the user's."""
-    of_user = [*settings_folders((), env), *user_tool_folders(env)]
-    nearby = [*settings_folders(folders, env), *tool_folders(folders)]
-    return [*(folder for folder in nearby if folder not in of_user), *of_user]
 
 
 def places(folders: Sequence[Path], env: Mapping[str, str]) -> list[Path]:
@@ -106,13 +78,6 @@ def _files(folder: Path, seen: set[str], depth: int) -> Iterator[Path]:
             yield path
 
 
-def front_matter(text: str) -> tuple[dict[str, Any], str] | None:
-    """The fields, with names in lower case, and the text that follows them."""
-    if not (front := _FRONT_MATTER.match(text)):
-        return None
-    return {str(key).strip().lower(): value for key, value in _fields(front[1]).items()}, text[front.end() :]
-
-
 def _parse(path: Path, text: str) -> SkillFile:
     front = front_matter(text)
     if ".claude" in path.parts and path.name.lower() == "skill.md":  # Claude Code needs neither of these.
@@ -128,17 +93,3 @@ def _parse(path: Path, text: str) -> SkillFile:
     package = path.parent / "src" / name.replace("-", "_") / "__init__.py"
     is_hidden = str(fields.get("disable-model-invocation")).lower() == "true"
     return SkillFile(name, description, path, package if os.path.isfile(package) else None, not is_hidden)
-
-
-def _fields(front: str) -> dict[Any, Any]:
-    """As YAML if it is that; else line by line, which takes an unquoted colon or a tab in its stride."""
-    import yaml
-
-    try:
-        fields = yaml.load(front, yaml.BaseLoader)
-        if isinstance(fields, dict) and isinstance(fields.get("description", ""), str):
-            return fields
-    except (yaml.YAMLError, RecursionError):
-        pass
-    pairs = re.findall(r"^([\w-]+)[ \t]*:[ \t]*(?:[>|][+-]?$)?(.*(?:\n[ \t]+.*)*)", front, re.MULTILINE)
-    return {key: re.sub(r"\A([\"'])(.*)\1\Z", r"\2", value.strip(), flags=re.DOTALL) for key, value in pairs}

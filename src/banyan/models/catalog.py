@@ -11,13 +11,13 @@ from banyan.models.embedded.weights import describe_download, locate
 from banyan.models.inquiry import inquire
 from banyan.models.provider import ModelProvider, ModelSpec
 from banyan.models.services import (
-    ALIASES,
     CHATGPT,
     CLOUDS,
     LOCAL,
     SERVICES,
     ModelService,
     server_endpoint,
+    service_named,
     split_selector,
 )
 from banyan.models.text_protocol import TextProtocol
@@ -44,7 +44,7 @@ async def _open(spec: ModelSpec, env: Mapping[str, str], notify: Callable[[str],
         embedded = EmbeddedProvider(spec, locate(name, env), env, notify)
         await embedded.start()
         return embedded
-    service = SERVICES.get(ALIASES.get(prefix, prefix))
+    service = service_named(prefix)
     if service is None and name and (plug_in := _plug_in(prefix)):
         from banyan.models.plugged import open_plugged
 
@@ -82,18 +82,18 @@ async def try_key(name: str, base_url: str | None, env: Mapping[str, str]) -> ke
     if base_url is not None:
         return await key_check.try_key(server_endpoint(base_url, env), "compatible", name)
     prefix, name = split_selector(name)
-    service = SERVICES.get(ALIASES.get(prefix, prefix))
+    service = service_named(prefix)
     if service is None or service.name == CHATGPT or (service.name in CLOUDS and not service.key(env)):
         return None
     return await key_check.try_key(_endpoint(service, env), service.wire, name)
 
 
 def _plug_in(prefix: str) -> str | None:
-    return next((name for name in plugins.names("providers") if name.lower() == prefix), None)
+    return next((name for name in plugins.names("providers") if name.lower() == prefix.lower()), None)
 
 
 def is_provider(prefix: str) -> bool:
-    return prefix in SERVICES or _plug_in(prefix) is not None
+    return bool(service_named(prefix) or _plug_in(prefix))
 
 
 def known_models(env: Mapping[str, str]) -> list[dict[str, str]]:

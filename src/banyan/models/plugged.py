@@ -16,10 +16,10 @@ from banyan.core.usage import Price, Tokens
 from banyan.models import limits, prices, provider
 from banyan.models.chat.client import open_chat
 from banyan.models.chat.listing import Listed
-from banyan.models.estimate import believable, reported_cost
 from banyan.models.failures import library_failure
 from banyan.models.inquiry import ModelFacts
 from banyan.models.provider import ModelInfo, ModelSpec, OnDelta, Reply, Request
+from banyan.models.reported import believable, reported_cost
 from banyan.models.services import ModelService
 from banyan.models.streams import EnoughRead
 

@@ -144,7 +144,7 @@ _SERVICES = (
     ),
 )
 SERVICES = {service.name: service for service in _SERVICES}
-ALIASES = {
+_ALIASES = {
     "gemini": "google",
     "moonshot": "moonshotai",
     "x-ai": "xai",
@@ -170,9 +170,18 @@ def server_endpoint(url: str, env: Mapping[str, str]) -> Endpoint:
     return Endpoint.resolve(url, env.get(SERVER_KEY_VARIABLE), env)
 
 
+def provider_name(provider: str) -> str:
+    """A provider's own name, for any spelling of it."""
+    return _ALIASES.get(provider.lower(), provider.lower())
+
+
+def service_named(provider: str) -> ModelService | None:
+    return SERVICES.get(provider_name(provider))
+
+
 def selector(provider: str, model: str | None) -> str:
     """`PROVIDER:NAME` for this model, or for the provider's default one."""
-    name = ALIASES.get(provider.lower(), provider.lower())
+    name = provider_name(provider)
     if name == LOCAL:
         return f"local:{model}" if model else name
     if not (model := model or (name in SERVICES and SERVICES[name].default_model) or None):

@@ -214,7 +214,7 @@ def keys_home(env: Mapping[str, str]) -> Home | None:
 
 def other_homes(env: Mapping[str, str]) -> list[Path]:
     """Where this user's other runtimes may keep their state."""
-    user = Path(env.get("HOME") or Path.home())
+    user = user_folder(env)
     data = [user / ".local/share", user / "Library/Application Support", Path(env.get("XDG_DATA_HOME", ""))]
     named = [Path(env.get(name, "")) for name in ("BANYAN_HOME", KEYS_HOME_VARIABLE)]
     homes = [Home(path) for path in (*(each / "banyan" for each in data), *named)]
@@ -248,6 +248,10 @@ def write_private(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
-def user_config_folder(env: Mapping[str, str]) -> Path:
+def user_folder(env: Mapping[str, str]) -> Path:
     """By the client's environment, which a daemon does not share."""
-    return Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home()) / ".config") / "banyan"
+    return Path(env.get("HOME") or Path.home())
+
+
+def user_config_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("XDG_CONFIG_HOME") or user_folder(env) / ".config") / "banyan"

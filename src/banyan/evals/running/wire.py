@@ -9,8 +9,8 @@ from banyan.api.client import origin
 from banyan.core.errors import UsageError
 from banyan.core.settings import Settings
 from banyan.core.usage import Tokens
-from banyan.models.estimate import reported_tokens
-from banyan.models.services import ALIASES, SERVER_KEY_VARIABLE, SERVICES, split_selector
+from banyan.models.reported import reported_tokens
+from banyan.models.services import SERVER_KEY_VARIABLE, service_named, split_selector
 from banyan.models.streams import EventSplitter
 from banyan.network.endpoint import Endpoint
 
@@ -64,7 +64,7 @@ class Upstream(NamedTuple):
         if settings.base_url:
             return cls(Endpoint.resolve(settings.base_url, env.get(SERVER_KEY_VARIABLE), env), model)
         provider = split_selector(settings.model or "")[0]
-        service = SERVICES.get(ALIASES.get(provider, provider))
+        service = service_named(provider)
         if not service or service.wire not in ("anthropic", "responses", "chat", "compatible"):
             raise UsageError(
                 f"Banyan cannot pass another harness's calls on to {settings.model}. "

@@ -10,7 +10,7 @@ import msgspec
 from banyan.core.errors import UsageError
 from banyan.core.usage import Price
 from banyan.models.chat import ollama
-from banyan.models.estimate import reported_count
+from banyan.models.reported import reported_count
 from banyan.network.http import HttpClient, read_body
 
 PATIENCE_S = 2.0

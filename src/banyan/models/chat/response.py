@@ -8,9 +8,9 @@ from banyan.core.messages import AssistantMessage, Part, Reasoning, Text, ToolCa
 from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
 from banyan.models.chat.tokens import SampleBuilder
-from banyan.models.estimate import billed_cost, reported_count, reported_tokens
 from banyan.models.failures import stream_failure
 from banyan.models.provider import OnDelta, Reply
+from banyan.models.reported import billed_cost, reported_count, reported_tokens
 from banyan.models.streams import stop_of
 
 Json = dict[str, Any]

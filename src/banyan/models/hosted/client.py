@@ -26,7 +26,6 @@ from banyan.core.messages import AssistantMessage
 from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
 from banyan.models import limits, prices
-from banyan.models.estimate import believable, reported_cost
 from banyan.models.failures import connection_failure, library_failure
 from banyan.models.history import is_blank
 from banyan.models.hosted.caching import CachePolicy
@@ -50,6 +49,7 @@ from banyan.models.provider import (
     Request,
     cached_for_an_hour,
 )
+from banyan.models.reported import believable, reported_cost
 from banyan.models.services import CHATGPT, ModelService
 from banyan.models.streams import EnoughRead, cut_short, stop_of
 from banyan.network.endpoint import Endpoint

@@ -14,7 +14,7 @@ from banyan.core.lessons import Edit
 from banyan.core.results import Migrated
 from banyan.core.settings import Settings
 from banyan.learning import editing
-from banyan.models.services import ALIASES, CLOUDS, LOCAL, SERVICES, default_model
+from banyan.models.services import CLOUDS, LOCAL, default_model, service_named
 from banyan.runtime.commands.caller import Caller
 from banyan.runtime.engine.scheduler import Scheduler
 from banyan.runtime.setup import config, confinement, names
@@ -83,7 +83,7 @@ class _Import:
         settings, warnings = config.session_settings(self._host.home, Path(cwd), env, self._command.options)
         if not (settings.model or settings.base_url):
             provider, name = recorded_model or ("", "")
-            service, usual = SERVICES.get(ALIASES.get(provider, provider)), default_model(env)
+            service, usual = service_named(provider), default_model(env)
             is_best = service and name and (service.key(env) or service.name in CLOUDS or usual == LOCAL)
             settings = replace(settings, model=f"{service.name}:{name}" if service and is_best else usual)
             if settings.model == LOCAL:

@@ -23,11 +23,11 @@ from banyan.guest.confine.plan import HIDE, Tmp
 from banyan.guest.packages import CELLS_ONLY_VARIABLE, INHERITED_VARIABLE
 from banyan.kernel.grant import Grant, Layout, PrivateTmp, secret_stores
 from banyan.kernel.sandbox import downloads, private_tmp, scratch_environment, support
-from banyan.learning.skill_files import user_tool_folders
 from banyan.machines.machine import HERE, Machine
 from banyan.runtime.setup.config import repository_top
 from banyan.runtime.setup.git_folders import git_folders
 from banyan.runtime.setup.venvs import Venv, editable_roots, sites_in_use
+from banyan.store.config_folders import user_tool_folders
 from banyan.store.home import Home, other_homes, user_config_folder
 
 _WIDEST_FIRST: tuple[Sandbox, ...] = ("off", "workspace", "read-only")

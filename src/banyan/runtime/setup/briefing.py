@@ -18,6 +18,7 @@ from banyan.runtime.setup import config, confinement
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.team import files, instructions
 from banyan.runtime.setup.team.roles import Role
+from banyan.store import config_folders
 
 T = TypeVar("T", SkillFile, Role)
 
@@ -51,7 +52,7 @@ def system_files(settings: Settings, access: Access, warn: Callable[[str], None]
     found = SystemPrompt(settings.system_prompt, settings.append_system_prompt)
     if settings.bare:
         return found
-    folders = skill_files.settings_folders(config.project_folders(access.project), access.env)
+    folders = config_folders.settings_folders(config.project_folders(access.project), access.env)
     for name, file in {"system_prompt": "SYSTEM.md", "append_system_prompt": "APPEND_SYSTEM.md"}.items():
         path = next((folder / file for folder in folders if os.path.isfile(folder / file)), None)
         try:
@@ -67,7 +68,7 @@ def skills_on_disk(
 ) -> list[SkillFile]:
     if access.settings.bare or "skill" in access.settings.without:
         return []
-    own = skill_files.user_tool_folders(access.env)  # A kernel cannot follow a link out of those.
+    own = config_folders.user_tool_folders(access.env)  # A kernel cannot follow a link out of those.
     places = skill_files.places([] if only_users else config.project_folders(access.project), access.env)
     found = [
         Path(os.path.realpath(place)) if place.parent in own else place

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
 from banyan.core.text import listing
-from banyan.learning.skill_files import user_tool_folders
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.config import project_folders, project_of
 from banyan.runtime.setup.environment import Environment, is_secret
 from banyan.runtime.setup.team import permissions
+from banyan.store.config_folders import user_tool_folders
 from banyan.store.home import Home
 from banyan.store.trust import is_trusted
 from banyan.tools.mcp.config import PROJECT_FILE, PROJECT_FILES, USER_FILE, McpServer, ServersFile

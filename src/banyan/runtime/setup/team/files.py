@@ -9,8 +9,8 @@ from pathlib import Path
 from banyan.core.errors import Denied
 from banyan.guest.text import NotTextError, decode, guess_warning, unix_lines
 from banyan.kernel.grant import Grant
-from banyan.learning.skill_files import user_tool_folders
 from banyan.runtime.setup.access import Access, Reader
+from banyan.store.config_folders import user_tool_folders
 
 Warn = Callable[[str], None]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from banyan.core.text import shorten, valid_unicode
-from banyan.learning.skill_files import front_matter, user_tool_folders
+from banyan.learning.front_matter import front_matter
 from banyan.runtime.setup import config
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
+from banyan.store.config_folders import user_tool_folders
 from banyan.store.home import user_config_folder
 
 _MOST_CHARS = 64_000

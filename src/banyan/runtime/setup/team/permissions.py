@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from banyan.core.settings import Settings
 from banyan.core.text import listing
-from banyan.learning.skill_files import user_tool_folders
 from banyan.runtime.setup import config
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
+from banyan.store.config_folders import user_tool_folders
 from banyan.tools.mcp.config import repl_name
 
 _ON_PATH = re.compile(r"(Read|Edit|Write|MultiEdit|NotebookEdit)\((.+)\)")

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, get_args
 
 from banyan.core.settings import Thinking
 from banyan.learning.editing import Spec
-from banyan.learning.skill_files import front_matter, tool_folders, user_tool_folders
+from banyan.learning.front_matter import front_matter
 from banyan.runtime.setup import config
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
+from banyan.store.config_folders import tool_folders, user_tool_folders
 from banyan.tools.mcp.config import repl_name
 
 _WRITING_TOOLS = {"Bash", "Edit", "MultiEdit", "Write", "NotebookEdit", "*"}
