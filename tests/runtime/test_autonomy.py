@@ -162,6 +162,19 @@ async def test_a_beat_that_falls_during_a_passing_gate_does_not_hold_the_run(lab
     assert ((await session.wait()).status, len(lab.turns()), schedules.of(live)[0].skipped) == ("done", 2, 1)
 
 
+async def test_an_agent_that_quickens_a_persons_schedule_gets_a_limit_too(lab):
+    run = await lab.run([reply("ok")])
+    origin = commands.Origin(str(lab.project), lab.env)
+    added = await lab.runtime._execute(commands.AddSchedule(run.session.id, "tick", "7d", origin), object)
+    rename = cell(f"await rlm_heartbeat.update({added.id!r}, label='weekly')")
+    run = await lab.go_on(run, [rename, reply("ok")])
+    assert not run.of("configured")
+    run = await lab.go_on(
+        run, [cell(f"await rlm_heartbeat.update({added.id!r}, interval='1h')"), reply("ok")]
+    )
+    assert [each.settings.max_turns for each in run.of("configured")] == [103]
+
+
 async def test_an_agents_heartbeat_gets_a_limit_and_is_held_when_its_parent_cancels(lab):
     kid = [cell("await rlm_heartbeat.create('tick', '1h')"), reply("set")]
     run = await lab.run(

@@ -15,6 +15,7 @@ from banyan.runtime.state.tree import Session
 Delivery = Literal["steer", "follow_up"]
 
 _MOST_PER_SESSION = 100
+_SET_BY_AGENT = "The agent set itself a heartbeat, which goes on after this run."
 
 
 def create(
@@ -96,7 +97,7 @@ async def create_request(
 
     def record() -> None:
         session.record(ScheduleChanged(schedule, cause=session.cell))
-        ensure_limit(session, "The agent set itself a heartbeat, which goes on after this run.")
+        ensure_limit(session, _SET_BY_AGENT)
 
     await session.host.commit(record)
     return {"heartbeat": _describe(_own(session, schedule.id))}
@@ -118,7 +119,13 @@ async def update_request(
     if when is not None or (status == "resume" and schedule.status != "active"):
         changes["when"] = schedule.when if when is None else str(when)
         changes["next_at"] = first_time(changes["when"], schedule.timezone, time.time())
-    await session.host.commit(lambda: amend(session, _own(session, id), session.cell, changes))
+
+    def record() -> None:
+        amend(session, _own(session, id), session.cell, changes)
+        if "when" in changes:
+            ensure_limit(session, _SET_BY_AGENT)
+
+    await session.host.commit(record)
     return {"heartbeat": _describe(_own(session, id))}
 
 
