@@ -19,6 +19,7 @@ from banyan.changes.git import CheckpointError
 from banyan.changes.history import Part, Record
 from banyan.changes.repository import Repository
 from banyan.changes.store import Place
+from banyan.core.files import FILE_TICK_NS
 from banyan.runtime.setup.git_folders import git_folders
 from support.folders import contents, git, repository, write
 from support.waiting import wait_until
@@ -151,6 +152,32 @@ def test_a_restore_that_breaks_at_any_move_changes_nothing(tmp_path, monkeypatch
             except CheckpointError as error:
                 assert "No space left" in str(error)
     assert fails_at > 3 and contents(work.root) == work.states[0]
+
+
+def test_putting_back_a_restore_that_was_killed_keeps_what_was_written_since(tmp_path, monkeypatch):
+    write(root := tmp_path / "project", {"d/old": "1", "edited": "1", "same": "1", "written": "1"})
+    place, rename = Place(tmp_path / "store", root, 10**9), os.rename
+    old = scanning.checkpoint(place).id
+    shutil.rmtree(root / "d")
+    write(root, {"edited": "2", "same": "2", "written": "2"})
+    new = scanning.checkpoint(place).id
+    [batch] = authors.attribute(place, old, new, [ALWAYS], 0, 0)
+
+    def killed_before_the_last(source, target, **options):
+        if target == b"written":
+            raise KeyboardInterrupt
+        rename(source, target, **options)
+
+    with monkeypatch.context() as broken, pytest.raises(KeyboardInterrupt):
+        broken.setattr(os, "rename", killed_before_the_last)
+        broken.setattr(swapping, "roll_back", lambda store: None)
+        history.take_back(place, Part([Record(batch.steps, 1, 0)]), (new, 2**62), None, False, False)
+    killed_ns = time.time_ns()
+    wait_until(lambda: time.time_ns() > killed_ns + FILE_TICK_NS)
+    write(root, mine := {"d/new": b"mine", "edited": b"mine", "written": b"mine"})
+    scanning.checkpoint(place)
+    files = {path: data for path, (mode, data) in contents(root).items() if stat.S_ISREG(mode)}
+    assert files == mine | {"same": b"2"}
 
 
 @pytest.mark.parametrize("inside", ["", "top/"])

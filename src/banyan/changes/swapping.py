@@ -8,7 +8,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from banyan.changes.store import Entry, Store, open_folder
 CACHES = frozenset({b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"})
 """Never saved or shown. They go with a folder that holds nothing else."""
 _LARGE_BYTES = 1_000_000
+_IsNewer = Callable[[os.stat_result], bool]
 
 
 class _Journal(NamedTuple):
@@ -43,6 +44,11 @@ def swap(store: Store, steps: Sequence[Step], seen_ns: int) -> list[str]:
     staging = b".banyan-restore-" + secrets.token_hex(4).encode()
     journal = _Journal(bytes(root), staging, [(step.path, comes_in) for step, comes_in in moves])
     path = b""
+
+    def is_newer(status: os.stat_result) -> bool:
+        # Moving another of a file's hard links also sets its change time.
+        return status.st_ctime_ns > seen_ns and (status.st_nlink == 1 or status.st_mtime_ns > seen_ns)
+
     try:
         draft = store.place.store / "journal.draft"
         draft.write_bytes(msgspec.msgpack.encode(journal))
@@ -55,7 +61,7 @@ def swap(store: Store, steps: Sequence[Step], seen_ns: int) -> list[str]:
                     _stage(store, slots, b"%d" % slot, step.after)
             os.mkdir(b"ready", dir_fd=slots)
             for slot, (path, comes_in) in enumerate(journal.moves):
-                _move(root, path, slots, b"%d" % slot, comes_in, seen_ns)
+                _move(root, path, slots, b"%d" % slot, comes_in, is_newer)
     except BaseException as error:
         roll_back(store)
         if isinstance(error, OSError | CheckpointError):
@@ -74,17 +80,22 @@ def swap(store: Store, steps: Sequence[Step], seen_ns: int) -> list[str]:
 
 
 def roll_back(store: Store) -> None:
-    """Reverse a swap that did not finish, if there is one."""
+    """Reverse a swap that did not finish, if there is one. What someone has written since stays."""
     if not _journal_file(store).exists():
         return
     journal = msgspec.msgpack.decode(_journal_file(store).read_bytes(), type=_Journal)
     root = Path(os.fsdecode(journal.root))
     with suppress(FileNotFoundError), open_folder(root, journal.staging) as slots:
+        ready_ns = os.stat(b"ready", dir_fd=slots).st_mtime_ns  # Nothing was moved before that was made.
         staged = set(os.listdir(slots))
-        for slot, (path, comes_in) in reversed(list(enumerate(journal.moves)) if "ready" in staged else []):
+
+        def is_newer(status: os.stat_result) -> bool:
+            return status.st_mtime_ns > ready_ns  # The swap itself has set the change time.
+
+        for slot, (path, comes_in) in reversed(list(enumerate(journal.moves))):
             if (str(slot) in staged) != comes_in:
-                with suppress(FileNotFoundError):
-                    _move(root, path, slots, b"%d" % slot, not comes_in)
+                with suppress(FileNotFoundError, NotADirectoryError, CheckpointError):
+                    _move(root, path, slots, b"%d" % slot, not comes_in, is_newer)
     _finish(store, journal)
 
 
@@ -111,12 +122,10 @@ def _stage(store: Store, slots: int, name: bytes, entry: Entry) -> None:
                 store.note_saved(os.fstat(file.fileno()), entry.content)
 
 
-def _move(
-    root: Path, path: bytes, slots: int, slot: bytes, comes_in: bool, seen_ns: int | None = None
-) -> None:
+def _move(root: Path, path: bytes, slots: int, slot: bytes, comes_in: bool, is_newer: _IsNewer) -> None:
     above, _, name = path.rpartition(b"/")
     with open_folder(root, above) as folder:
-        if seen_ns and _has_changed(folder, name, comes_in, seen_ns):
+        if _has_changed(folder, name, comes_in, is_newer):
             raise CheckpointError("something else is writing to it")
         if comes_in:
             os.rename(slot, name, src_dir_fd=slots, dst_dir_fd=folder)
@@ -124,7 +133,7 @@ def _move(
             os.rename(name, slot, src_dir_fd=folder, dst_dir_fd=slots)
 
 
-def _has_changed(folder: int, name: bytes, should_be_absent: bool, seen_ns: int) -> bool:
+def _has_changed(folder: int, name: bytes, should_be_absent: bool, is_newer: _IsNewer) -> bool:
     try:
         status = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
@@ -135,6 +144,4 @@ def _has_changed(folder: int, name: bytes, should_be_absent: bool, seen_ns: int)
             return not CACHES.issuperset(map(os.fsencode, os.listdir(inner)))
         finally:
             os.close(inner)
-    # Moving another of a file's hard links also sets its change time.
-    is_touched = status.st_nlink == 1 or status.st_mtime_ns > seen_ns
-    return should_be_absent or (is_touched and status.st_ctime_ns > seen_ns)
+    return should_be_absent or is_newer(status)
