@@ -3,6 +3,7 @@
 import os
 import shutil
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from banyan.core import commands
 from banyan.core.changes import Difference, Merged, Undone
 from banyan.core.errors import UsageError
 from support.folders import contents, git, repository, write
-from support.lab import blocks_until, roles
+from support.lab import blocks_until, roles, until
 from support.model_server import cell, reply
 
 LINES = "".join(f"line {number}\n" for number in range(30))
@@ -295,3 +296,31 @@ async def test_a_childs_branch_holds_its_work_whatever_it_did_with_git(lab, comm
     branch, cwd = run.outputs[0].split()
     assert git(lab.project, "show", f"{branch}:a", f"{branch}:new") == "1\n1\n"
     assert git(cwd, "status", "-sb") == f"## {branch}\n"
+
+
+async def test_what_other_checkouts_do_to_branches_meanwhile_is_not_the_runs(lab):
+    repository(lab.project, {"a": "a"})
+    git(lab.project, "branch", "--move", "trunk")
+    git(lab.project, "branch", "old")
+    deleted = await does(lab, "true")
+    work = f"git branch | grep 'ol[d]' | xargs git branch -D; touch begun; {blocks_until('go')}; echo trunk"
+    script = roles(slow=[bash(work), reply("ok")], quick=[reply("ok")])
+    session = await lab.start(script, "slow", worktree=True)
+    checkout = Path((await lab.first(session, "session_started")).cwd)
+    await until((checkout / "begun").exists)
+    await lab.run(script, "quick", worktree=True)
+    await lab.runtime._execute(commands.Delete(deleted.session.id), type(None))
+    git(lab.project, "branch", "mine")
+    git(lab.project, "commit", "--allow-empty", "-m", "The person's")
+    (checkout / "go").touch()
+    run = await lab.finish(session)
+    found = await lab.runtime._execute(commands.Diff(session.id), Difference)
+    branches = {each.path.removeprefix(".git/refs/heads/") for each in found.git} - {".git/HEAD"}
+    assert branches == {"old", started(run).branch}
+    report = await run.session.report()
+    assert report.warnings == ("Branches deleted: old.",)
+    assert [each.subject for each in report.commits] == ["Work of slow"]
+
+    await does(lab, "git update-ref refs/heads/trunk HEAD", after=run)
+    found = await lab.runtime._execute(commands.Diff(session.id), Difference)
+    assert ".git/refs/heads/trunk" in [each.path for each in found.git]

@@ -1,17 +1,20 @@
 """Whose a change was, judged by when the file changed and by who was at work then."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from banyan.changes import patches
-from banyan.changes.steps import Step, between, folders_of
-from banyan.changes.store import BRANCHES, Entry, Place, is_gits_own
+from banyan.changes.repository import Checkouts, Repository
+from banyan.changes.steps import Step, between, folders_of, is_same
+from banyan.changes.store import BRANCHES, HEAD, Entry, Place, is_gits_own
 from banyan.core.changes import Difference
 from banyan.core.files import FILE_TICK_NS
 
 _TICK_S = FILE_TICK_NS / 1e9
+_OF_A_WORKTREE = re.compile(rb"refs/heads/banyan/[0-9a-f]{12}")
 
 
 class Span(NamedTuple):
@@ -46,7 +49,7 @@ def attribute(
     """
     with place.opened() as store:
         groups: dict[Span | None, list[Step]] = {}
-        head = (store.find(new, b".git/HEAD") or Entry(0, b"")).content
+        head, checkouts = store.find(new, HEAD), Repository.of(store, place.folder).checkouts()
         added_at: dict[bytes, float] = {}
         for step in between(store, old, new):
             # A file in a folder that was moved here keeps its old time.
@@ -57,8 +60,8 @@ def attribute(
             running = [each for each in spans if not is_timed or each.start - _TICK_S <= at <= each.end]
             name = os.fsdecode(os.path.basename(step.path))
             naming = [each for each in running if name in each.code]
-            if step.path.startswith(BRANCHES) and step.after and not naming and step.after.content != head:
-                continue  # Branches are shared with other checkouts.
+            if step.path.startswith(BRANCHES) and not _may_be_our_branch(step, running, head, checkouts):
+                continue
             suspects = naming or running
             if ours := [each for each in suspects if each.is_ours]:
                 is_likely = naming or not step.before or not all(each.is_long for each in ours)
@@ -68,6 +71,20 @@ def attribute(
                 groups.setdefault(None, []).append(step._replace(is_sure=False))
         in_order = sorted(groups.items(), key=lambda each: each[0].event if each[0] else 0)
         return [Batch(span, store.keep(steps), *patches.summary(store, steps)) for span, steps in in_order]
+
+
+def _may_be_our_branch(step: Step, spans: Sequence[Span], head: Entry | None, checkouts: Checkouts) -> bool:
+    """All checkouts of a repository share its branches, and a branch has no time of its own to go by."""
+    ref = step.path.removeprefix(b".git/")
+    # Git changes a branch that is checked out elsewhere only if it is given the whole name.
+    is_elsewhere = step.before and ref in checkouts.others
+    name = os.fsdecode(ref if is_elsewhere else os.path.basename(ref))
+    if ref == checkouts.own or any(each.is_ours and name in each.code for each in spans):
+        return True
+    if is_elsewhere or _OF_A_WORKTREE.fullmatch(ref):
+        return False
+    is_moved_here = step.before is not None and is_same(step.after, head)
+    return is_moved_here or step.after is None
 
 
 def _changed_at(place: Place, path: bytes) -> float:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
+from typing import NamedTuple
 
 from banyan.changes.git import CheckpointError, Git, Running
 from banyan.changes.store import COMMIT, UNSAVED, Entry, Store
@@ -30,6 +31,13 @@ _FOLDER = b"/"
 _MOST_TEXT_BYTES = 20_000_000
 
 
+class Checkouts(NamedTuple):
+    """The branch that this checkout is on, and those of the repository's others, as `refs/heads/NAME`."""
+
+    own: bytes
+    others: set[bytes]
+
+
 class Repository:
     """Paths are from `top`. Outside git, `top` is the working folder, and `.gitignore` files still apply."""
 
@@ -38,6 +46,10 @@ class Repository:
         self._is_lending = False
         self._asked: tuple[Running, Running] | None = None
         self._sizes: dict[bytes, int] = {}
+
+    @classmethod
+    def of(cls, store: Store, folder: Path) -> "Repository":
+        return cls(store, *(store.place.git_folders(folder) or (folder,)))
 
     @property
     def rule_files(self) -> list[Path]:
@@ -147,8 +159,8 @@ class Repository:
         for folder, _, names in os.walk(self._common / "refs/heads"):
             for path in (Path(folder, name) for name in names if not name.endswith(".lock")):
                 tips[bytes(path.relative_to(self._common))] = _text(path).strip()
-        head = _text(self._own / "HEAD").strip()
-        tips[b"HEAD"] = tips.get(head.removeprefix(b"ref: "), head)
+        head = _head(self._own)
+        tips[b"HEAD"] = tips.get(head, head)
         found = {
             name: Entry(COMMIT, tip, True) for name, tip in tips.items() if re.fullmatch(rb"\w{40}", tip)
         }
@@ -158,6 +170,14 @@ class Repository:
                 digest = hashlib.sha256(text).hexdigest()[:32].encode()
                 found[os.fsencode(name)] = Entry(stat.S_IFREG, UNSAVED + digest, True)
         return dict(sorted(found.items()))
+
+    def checkouts(self) -> Checkouts:
+        if not (self._own and self._common):
+            return Checkouts(b"", set())
+        folders = [self._common / "worktrees" / name for name in _names(self._common / "worktrees", ".+")]
+        if self._common.name == ".git":  # Any other may be bare.
+            folders.append(self._common)
+        return Checkouts(_head(self._own), {_head(each) for each in folders if each != self._own})
 
     @cached_property
     def _git(self) -> Git:
@@ -225,6 +245,11 @@ def _copy_index(source: Path, target: Path) -> None:
     for name in _names(source, _INDEX_FILES):
         with suppress(FileNotFoundError):
             shutil.copy2(source / name, target / name)  # Git needs its time too.
+
+
+def _head(git_folder: Path) -> bytes:
+    """A branch's whole name, or a commit."""
+    return _text(git_folder / "HEAD").strip().removeprefix(b"ref: ")
 
 
 def _names(folder: Path, pattern: str) -> set[str]:

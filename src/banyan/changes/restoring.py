@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from banyan.changes.steps import Conflict, Step, by_path, folders_of, is_same, plain, reverse, shown
-from banyan.changes.store import BRANCHES, COMMIT, Entry, Store, is_gits_own, open_folder, read_file
+from banyan.changes.store import BRANCHES, COMMIT, HEAD, Entry, Store, is_gits_own, open_folder, read_file
 from banyan.changes.swapping import CACHES
 
 _MOST_RESCUED_BYTES = 500_000_000
@@ -82,7 +82,7 @@ class Plan:
 
     def _plan_git(self, path: bytes, steps: Sequence[Step]) -> None:
         before, now = steps[0].before, self._now(path)
-        if is_same(before, now) or steps[0].is_of_folder or path == b".git/HEAD":
+        if is_same(before, now) or steps[0].is_of_folder or path == HEAD:
             return
         if before and before.mode == COMMIT and not now:
             self.branches[os.fsdecode(path.removeprefix(BRANCHES))] = before.content.decode()

@@ -182,7 +182,7 @@ class _Scan:
         return self._decode(row[0]) if row else None
 
     def _context_of(self, folder: Path) -> _Context:
-        repository = Repository(self._store, *(self._place.git_folders(folder) or (folder,)))
+        repository = Repository.of(self._store, folder)
         above = [each for each in folder.parents if each.is_relative_to(repository.top)]
         prefix = bytes(folder.relative_to(repository.top)) + b"/" if above else b""
         if above and repository.ignored(

@@ -26,6 +26,7 @@ UNSAVED = b"?"
 COMMIT = 0o160000
 """The mode of a branch's entry."""
 GIT_FOLDER = b".git"
+HEAD = b".git/HEAD"
 BRANCHES = b".git/refs/heads/"
 _TABLES = """
     PRAGMA auto_vacuum = FULL;
