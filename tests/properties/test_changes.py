@@ -14,7 +14,7 @@ from functools import partial
 
 import pytest
 
-from banyan.changes import authors, history, scanning, survey, swapping
+from banyan.changes import authors, history, scanning, survey, swapping, undoing
 from banyan.changes.git import CheckpointError
 from banyan.changes.history import Part, Record
 from banyan.changes.repository import Repository
@@ -98,7 +98,7 @@ class Work:
         self.states.append(contents(self.root))
 
     def take_back(self, part):
-        done = history.take_back(
+        done = undoing.take_back(
             self.place, part, (scanning.checkpoint(self.place).id, 2**62), None, False, False
         )
         assert (done.conflicts, done.notes) == ([], [])
@@ -121,7 +121,7 @@ def test_random_edits_diff_undo_and_redo_exactly(tmp_path, seed):
     for turn in (3, 2):
         assert work.take_back(Part(work.records, turn=turn)) == work.states[turn - 1]
     last, now = Part(work.records, turn="last"), (scanning.checkpoint(work.place).id, 0)
-    assert history.take_back(work.place, last, now, None, False, True).turn in (1, None)
+    assert undoing.take_back(work.place, last, now, None, False, True).turn in (1, None)
     assert work.take_back(Part([each for each in work.records if each.turn is None])) == work.states[3]
     assert work.take_back(Part(work.records)) == work.states[0]
     assert not history.difference(work.place, Part(work.records), True).files
@@ -147,7 +147,7 @@ def test_a_restore_that_breaks_at_any_move_changes_nothing(tmp_path, monkeypatch
             if is_killed:
                 broken.setattr(swapping, "roll_back", lambda store: None)
             try:
-                history.take_back(work.place, Part(work.records), now, None, False, False)
+                undoing.take_back(work.place, Part(work.records), now, None, False, False)
                 break
             except CheckpointError as error:
                 assert "No space left" in str(error)
@@ -171,7 +171,7 @@ def test_putting_back_a_restore_that_was_killed_keeps_what_was_written_since(tmp
     with monkeypatch.context() as broken, pytest.raises(KeyboardInterrupt):
         broken.setattr(os, "rename", killed_before_the_last)
         broken.setattr(swapping, "roll_back", lambda store: None)
-        history.take_back(place, Part([Record(batch.steps, 1, 0)]), (new, 2**62), None, False, False)
+        undoing.take_back(place, Part([Record(batch.steps, 1, 0)]), (new, 2**62), None, False, False)
     killed_ns = time.time_ns()
     wait_until(lambda: time.time_ns() > killed_ns + FILE_TICK_NS)
     write(root, mine := {"d/new": b"mine", "edited": b"mine", "written": b"mine"})

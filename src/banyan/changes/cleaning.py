@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from banyan.changes import survey
+from banyan.changes import last_seen, survey
 from banyan.changes.git import CheckpointError
 from banyan.changes.steps import load
 from banyan.changes.store import COMMIT, Entry, Place, Store
@@ -24,7 +24,7 @@ def keep_only(folder: Path, checkpoints: Iterable[bytes], batches: Iterable[byte
         saved = {each for each in entries if each.is_saved and not each.is_folder}
         contents = {each.content for each in saved}
         store.db.execute("PRAGMA secure_delete = ON")
-        store.db.execute("DELETE FROM folders")
+        last_seen.forget(store, b"/")
         survey.forget_all(store)
         unwanted = {key for (key,) in store.db.execute("SELECT id FROM records")} - records
         store.db.executemany("DELETE FROM records WHERE id = ?", zip(unwanted))

@@ -35,14 +35,14 @@ class Running(NamedTuple):
 
 
 class Git:
-    def __init__(self, folder: Path, project: Path, **variables: str) -> None:
+    def __init__(self, folder: Path, project: Path, timeout_s: float = _TIMEOUT_S, **variables: str) -> None:
         """`folder` is a git folder of our own. It is made if it is not there."""
         if not (folder / "HEAD").exists():
             for name in ("", "info", "objects", "objects/pack", "refs"):
                 (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / "info/attributes").write_text(_BYTES_AS_THEY_ARE)
             (folder / "HEAD").write_text("ref: refs/heads/main\n")
-        self.folder, self._project, self._variables = folder, project, variables
+        self.folder, self._project, self._timeout_s, self._variables = folder, project, timeout_s, variables
 
     def started(
         self, *arguments: str | Path, **variables: str
@@ -83,7 +83,7 @@ class Git:
         process = subprocess.Popen(
             ["git", *arguments], cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE
         )
-        watchdog = Timer(_TIMEOUT_S, process.kill)  # A pipe in place of a file would block it for ever.
+        watchdog = Timer(self._timeout_s, process.kill)  # A pipe in place of a file would block it for ever.
         watchdog.daemon = True
         watchdog.start()
         with suppress(BrokenPipeError), process:

@@ -1,4 +1,4 @@
-"""Bringing work that was done elsewhere into a folder, wholly or not at all."""
+"""Bringing work that was done elsewhere into a folder, wholly or not at all: a worktree's, or an attempt's."""
 
 import os
 import stat
@@ -6,16 +6,70 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from banyan.changes import patches
-from banyan.changes.restoring import Plan
-from banyan.changes.steps import Conflict, Step, between, merge_text, shown
-from banyan.changes.store import GIT_FOLDER, Entry, Place, Store, open_folder, read_file
-from banyan.changes.swapping import roll_back, swap
-from banyan.core.changes import Merged
+from banyan.changes import patches, scanning
+from banyan.changes.history import Part, net_steps
+from banyan.changes.restoring import Plan, rescue
+from banyan.changes.steps import Conflict, Step, between, merge_text, plain, shown
+from banyan.changes.store import (
+    BRANCHES,
+    GIT_FOLDER,
+    Entry,
+    Place,
+    Store,
+    is_gits_own,
+    open_folder,
+    read_file,
+)
+from banyan.changes.swapping import roll_back
+from banyan.core.changes import Difference, Merged
 
 _BESIDE = b".theirs"
 _RUNS = 0o111
+
+
+class Carried(NamedTuple):
+    conflicts: list[str]
+    """If there are any, nothing was changed."""
+    left: list[str]
+    has_commits: bool
+    steps: bytes
+    files: int
+    start: Difference
+    checkpoint: bytes
+    """Of the folder afterwards."""
+
+
+def carry_over(place: Place, copy: Path, changes: Part, instead_of: Part, force: bool) -> Carried:
+    """Make the changes that were recorded in a copy of the folder. To do it twice is harmless.
+
+    The folder's own changes, `instead_of`, are taken back first.
+    """
+    seen_ns, now = time.time_ns(), scanning.checkpoint(place).id
+    with place.opened() as store:
+        made = net_steps(store, changes)
+        for step in made:
+            rescue(store, copy, step.path, step.after)
+        wanted = [
+            Step(each.path, each.before, plain(store, each.after))
+            for each in made
+            if not (each.is_empty or is_gits_own(each.path))
+        ]
+        own = [step for _, step in instead_of.steps(store) if step.is_sure and not is_gits_own(step.path)]
+        # A plan reverses steps, the last one first.
+        backwards = [Step(each.path, each.after, each.before) for each in wanted]
+        plan = Plan(store, now, [*backwards, *own], force=force)
+        left = sorted({path for paths in plan.left.values() for path in paths})
+        # What is in place already was put there just before a kill, and is not on record yet.
+        planned = plan.steps
+        known = {each.path for each in (*planned, *own)}
+        done = planned + [each for each in wanted if each.path not in known and shown(each.path) not in left]
+        steps, (count, start) = store.keep(done), patches.summary(store, done)
+        if not plan.conflicts:
+            plan.carry_out(seen_ns)
+    has_commits = any(each.path.startswith(BRANCHES) and not each.is_empty for each in made)
+    return Carried(plan.conflicts, left, has_commits, steps, count, start, scanning.checkpoint(place).id)
 
 
 def bring_in(place: Place, root: Path, sides: bytes, with_markers: bool, dry_run: bool) -> Merged:
@@ -38,7 +92,7 @@ def bring_in(place: Place, root: Path, sides: bytes, with_markers: bool, dry_run
         steps = {path: Step(path, as_here(path, a), as_here(path, b)) for path, a, b, *_ in backwards}
         plan, marked, notes = Plan(store, now, steps.values(), force=False), [], list[str]()
         if with_markers and plan.conflicts:
-            for path in sorted(steps.keys() & plan.conflicts):
+            for path in sorted(steps.keys() & plan.conflicting):
                 with suppress(Conflict):
                     step, note = _marked(store, now, steps[path])
                     del steps[path]
@@ -46,11 +100,10 @@ def bring_in(place: Place, root: Path, sides: bytes, with_markers: bool, dry_run
                     marked.append(shown(path))
                     notes += [note] if note else []
             plan = Plan(store, now, steps.values(), force=False)
-        conflicts = tuple(sorted(set(map(shown, plan.conflicts))))
         files = patches.describe(store, plan.steps).files
-        if plan.steps and not (conflicts or dry_run):
-            swap(store, plan.steps, seen_ns)
-        return Merged(files, conflicts, tuple(marked), tuple(notes))
+        if not (plan.conflicts or dry_run):
+            plan.carry_out(seen_ns)
+        return Merged(files, tuple(plan.conflicts), tuple(marked), tuple(notes))
 
 
 def _marked(store: Store, now: bytes, step: Step) -> tuple[Step, str]:
@@ -65,9 +118,8 @@ def _marked(store: Store, now: bytes, step: Step) -> tuple[Step, str]:
     with suppress(Conflict):
         if stat.S_ISREG(ours.mode) and stat.S_ISREG(theirs.mode):
             contents = ours.content, base.content if base else store.save(b""), theirs.content
-            return Step(
-                path, ours._replace(content=merge_text(store, *contents, with_markers=True)), ours
-            ), ""
+            merged = ours._replace(content=merge_text(store, *contents, with_markers=True))
+            return Step(path, merged, ours), ""
     if store.find(now, path + _BESIDE):
         raise Conflict
     return Step(path + _BESIDE, theirs, None), f"The run's {shown(path)} is in {shown(path + _BESIDE)}."

@@ -8,7 +8,7 @@ from typing import Any
 from banyan.changes.git import CheckpointError
 from banyan.changes.steps import Step, shown
 from banyan.changes.store import Entry, Store, is_gits_own
-from banyan.core.changes import Difference, FileChange, FileStatus
+from banyan.core.changes import Difference, FileChange
 
 MOST_PATCH_BYTES = 50_000_000
 _SUMMARY_FILES = 50
@@ -19,7 +19,7 @@ def describe(store: Store, steps: Iterable[Step], *options: str, is_brief: bool 
     """`options` are git's, and say whether there is a patch."""
     files, ignored, git, compared = {}, [], [], []
     for step in steps:
-        if step.is_empty or (step.is_of_folder and all(each.is_saved for each in step.sides)):
+        if step.is_empty or (step.is_of_folder and step.is_saved):
             continue
         if is_gits_own(step.path):
             git.append(_change(step))
@@ -28,7 +28,8 @@ def describe(store: Store, steps: Iterable[Step], *options: str, is_brief: bool 
         else:
             step = step._replace(before=_file(step.before), after=_file(step.after))
             files[step.path] = _change(step)
-            compared += [step] if all(each.is_saved for each in step.sides) else []
+            if step.is_saved:
+                compared.append(step)
     counts, patch = _compare(store, compared, options, is_brief) if compared else ([], b"")
     for added, removed, old, path in counts:
         change = files[path]
@@ -83,9 +84,8 @@ def _file(entry: Entry | None) -> Entry | None:
 
 def _change(step: Step) -> FileChange:
     before, after = step.before, step.after
-    status: FileStatus = "modified" if before and after else "added" if after else "deleted"
-    change = FileChange(shown(step.path) + "/" * step.is_of_folder, status, is_sure=step.is_sure)
-    change.is_saved = all(each.is_saved for each in step.sides)
+    path = shown(step.path + b"/" if step.is_of_folder else step.path)
+    change = FileChange(path, step.status, is_saved=step.is_saved, is_sure=step.is_sure)
     if before and after and before.mode != after.mode:
         change.modes = stat.filemode(before.mode), stat.filemode(after.mode)
     return change

@@ -19,8 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from banyan.changes.git import CheckpointError, Git, Running
-from banyan.changes.store import COMMIT, UNSAVED, Entry, Store
-from banyan.core.files import open_regular
+from banyan.changes.store import COMMIT, UNSAVED, Entry, Store, read_if_any
 
 _ALWAYS_IGNORED = {b"node_modules", b".venv", b".env", b".env.local", b".git"}
 _BYTES_AT_ONCE = 30_000  # Less than a pipe holds, so that git and we never wait for each other.
@@ -28,7 +27,6 @@ _FEW_NAMES = 5
 _INDEX_FILES = r"index|sharedindex\.\w+"
 _WATCHED = ord("H")
 _FOLDER = b"/"
-_MOST_TEXT_BYTES = 20_000_000
 
 
 class Checkouts(NamedTuple):
@@ -154,11 +152,13 @@ class Repository:
         """The commits of HEAD and the branches, and digests of what can make git run a program."""
         if not (self._own and self._common):
             return {}
-        packed = re.findall(rb"^(\w+) (refs/heads/.+)$", _text(self._common / "packed-refs"), re.MULTILINE)
+        packed = re.findall(
+            rb"^(\w+) (refs/heads/.+)$", read_if_any(self._common / "packed-refs"), re.MULTILINE
+        )
         tips = {name: commit for commit, name in packed}
         for folder, _, names in os.walk(self._common / "refs/heads"):
             for path in (Path(folder, name) for name in names if not name.endswith(".lock")):
-                tips[bytes(path.relative_to(self._common))] = _text(path).strip()
+                tips[bytes(path.relative_to(self._common))] = read_if_any(path).strip()
         head = _head(self._own)
         tips[b"HEAD"] = tips.get(head, head)
         found = {
@@ -166,7 +166,7 @@ class Repository:
         }
         hooks = (f"hooks/{name}" for name in _names(self._common / "hooks", r".*(?<!\.sample)"))
         for name in ("config", "info/exclude", "info/attributes", *hooks):
-            if text := _text(self._common / name):
+            if text := read_if_any(self._common / name):
                 digest = hashlib.sha256(text).hexdigest()[:32].encode()
                 found[os.fsencode(name)] = Entry(stat.S_IFREG, UNSAVED + digest, True)
         return dict(sorted(found.items()))
@@ -192,7 +192,7 @@ class Repository:
         )
         if self._own and self._common:
             _copy_index(self._own, folder)  # A copy holds still.
-            (folder / "info/exclude").write_bytes(_text(self._common / "info/exclude"))
+            (folder / "info/exclude").write_bytes(read_if_any(self._common / "info/exclude"))
         return git
 
     @cached_property
@@ -249,7 +249,7 @@ def _copy_index(source: Path, target: Path) -> None:
 
 def _head(git_folder: Path) -> bytes:
     """A branch's whole name, or a commit."""
-    return _text(git_folder / "HEAD").strip().removeprefix(b"ref: ")
+    return read_if_any(git_folder / "HEAD").strip().removeprefix(b"ref: ")
 
 
 def _names(folder: Path, pattern: str) -> set[str]:
@@ -257,11 +257,3 @@ def _names(folder: Path, pattern: str) -> set[str]:
         return set(filter(re.compile(pattern).fullmatch, os.listdir(folder)))
     except OSError:
         return set()
-
-
-def _text(path: Path) -> bytes:
-    try:
-        with open_regular(path, may_be_link=True) as file:
-            return file.read(_MOST_TEXT_BYTES)
-    except OSError:
-        return b""

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,8 +16,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from banyan.changes import survey, swapping
+from banyan.changes import last_seen, survey, swapping
 from banyan.changes.git import CheckpointError
+from banyan.changes.last_seen import Seen, encode
 from banyan.changes.repository import Repository
 from banyan.changes.scout import Scout
 from banyan.changes.statuses import Status, statuses_of
@@ -49,8 +50,6 @@ _FEW_FILES, _FEW_BYTES = 200, 5_000_000
 _COARSE_TICK_NS = 2_000_000_000
 _SECOND_NS = 1_000_000_000
 
-_encode = msgspec.msgpack.Encoder().encode
-
 
 class Checkpoint(NamedTuple):
     id: bytes
@@ -58,18 +57,6 @@ class Checkpoint(NamedTuple):
     over_limit: int
     """How many files were not saved, because of the limit on bytes."""
     saved_bytes: int
-
-
-class _Seen(msgspec.Struct, array_like=True, gc=False):
-    """A folder at the last checkpoint."""
-
-    statuses: bytes = b""
-    rules: int = 0
-    """A digest of the ignore rules by which `ignored` was decided."""
-    ignored: frozenset[bytes] = frozenset()
-    subfolders: dict[bytes, bytes] = {}
-    listing: bytes = b""
-    limit_bytes: int = 0
 
 
 class _Context(NamedTuple):
@@ -86,7 +73,7 @@ class _Folder:
     """Empty, or ends with a slash."""
     context: _Context
     statuses: list[Status]
-    seen: _Seen
+    seen: Seen
     is_unchanged: bool
     rules: int
     ignored: frozenset[bytes]
@@ -108,19 +95,6 @@ def checkpoint(place: Place, is_opening: bool = False, spent_bytes: int = 0) -> 
         return _Scan(store, is_opening, spent_bytes).run()
 
 
-def folders_with(place: Place, names: Collection[str]) -> list[tuple[Path, list[str]]]:
-    """Those that had any of these names at the last checkpoint, with the ones that they had."""
-    root = os.path.join(bytes(place.folder), b"")
-    marks = {name: _encode(name.encode()) for name in names}
-    found: dict[Path, list[str]] = {}
-    with place.opened() as store:
-        query = "SELECT path, seen FROM folders WHERE path >= ? AND path < ?"
-        for path, seen in store.db.execute(query, (root, root[:-1] + b"0")):
-            if had := [name for name, mark in marks.items() if mark in seen]:
-                found[Path(os.fsdecode(path))] = had
-    return sorted(found.items(), key=lambda each: (len(each[0].parts), each[0]))
-
-
 class _Scan:
     def __init__(self, store: Store, is_opening: bool, spent_bytes: int) -> None:
         self._store, self._place, self._is_opening = store, store.place, is_opening
@@ -128,12 +102,11 @@ class _Scan:
         self._started_ns = time.time_ns()
         self._unchanged: dict[bytes, bytes] = {}
         self._is_first = False
-        self._decode = msgspec.msgpack.Decoder(_Seen).decode
         self._left_out = {b"/proc", b"/sys", *map(bytes, self._place.left_out)}
         self._skipped = swapping.CACHES | {os.path.basename(path) for path in self._left_out}
         self._unfinished: list[_Folder] = []
         self._listings: list[tuple[bytes, bytes]] = []
-        self._rows: list[tuple[bytes, bytes]] = []
+        self._rows: list[tuple[bytes, Seen]] = []
         self._surveying: Repository | None = None
         self._scout: Scout | None = None
         self._surveyed: dict[bytes, tuple[int, bytes]] = {}
@@ -145,7 +118,7 @@ class _Scan:
     def run(self) -> Checkpoint:
         context = self._context_of(self._place.folder)
         repository, rules = context.repository, context.rules if self._is_opening else None
-        self._is_first = not self._seen(b"")
+        self._is_first = not last_seen.find(self._store, self._root)
         if self._is_opening and not self._is_first:
             repository.share_objects()
         found = survey.unchanged(self._store, repository, context.prefix, rules)
@@ -172,26 +145,19 @@ class _Scan:
 
     def _write(self) -> None:
         self._store.keep_all(self._listings)
-        self._store.db.executemany("REPLACE INTO folders VALUES (?, ?)", self._rows)
+        last_seen.keep_all(self._store, self._rows)
         self._listings, self._rows = [], []
-
-    def _seen(self, path: bytes) -> _Seen | None:
-        row = self._store.db.execute(
-            "SELECT seen FROM folders WHERE path = ?", (self._root + path,)
-        ).fetchone()
-        return self._decode(row[0]) if row else None
 
     def _context_of(self, folder: Path) -> _Context:
         repository = Repository.of(self._store, folder)
         above = [each for each in folder.parents if each.is_relative_to(repository.top)]
         prefix = bytes(folder.relative_to(repository.top)) + b"/" if above else b""
-        if above and repository.ignored(
-            prefix[: -len(os.fsencode(folder.name)) - 1], [os.fsencode(folder.name)]
-        ):
+        name = os.fsencode(folder.name)
+        if above and repository.ignored(prefix.removesuffix(name + b"/"), [name]):
             return _Context(Repository(self._store, folder), b"", 0)
         files = [*repository.rule_files, *(each / ".gitignore" for each in above)]
         times = [each.stat().st_ctime_ns for each in files if each.exists()]
-        return _Context(repository, prefix, zlib.crc32(_encode(times)))
+        return _Context(repository, prefix, zlib.crc32(encode(times)))
 
     def _walk(self, descriptor: int, path: bytes, context: _Context) -> _Folder | bytes:
         """Its listing at once, unless there are files to read in it. UNSAVED if it is not to be saved."""
@@ -231,13 +197,13 @@ class _Scan:
     def _compared(
         self, path: bytes, context: _Context, names: list[bytes], statuses: list[Status]
     ) -> _Folder:
-        seen = (None if self._is_first else self._seen(path)) or _Seen()
+        seen = (None if self._is_first else last_seen.find(self._store, self._root + path)) or Seen()
         if b".gitignore" in names:
             own = [each for each in statuses if each[0] == b".gitignore"]
-            context = context._replace(rules=zlib.crc32(_encode(own), context.rules))
+            context = context._replace(rules=zlib.crc32(encode(own), context.rules))
         is_unchanged = (
             bool(seen.listing)
-            and seen.statuses == _encode(statuses)
+            and seen.statuses == encode(statuses)
             and seen.limit_bytes == self._place.limit_bytes
         )
         rules, ignored = seen.rules, seen.ignored
@@ -349,14 +315,10 @@ class _Scan:
 
     def _content(self, descriptor: int, name: bytes, is_chosen: bool) -> bytes:
         status = os.lstat(name, dir_fd=descriptor)
-        try:
-            data = (
-                read_file(descriptor, name, status)
-                if is_chosen and status.st_size <= MOST_FILE_BYTES
-                else None
-            )
-        except OSError:
-            data = None
+        data = None
+        if is_chosen and status.st_size <= MOST_FILE_BYTES:
+            with suppress(OSError):
+                data = read_file(descriptor, name, status)
         return stamp(status) if data is None else self._store.save(data)
 
     def _listed(self, folder: _Folder | bytes) -> bytes:
@@ -380,14 +342,11 @@ class _Scan:
                 statuses = [each if self._has_settled(each) else (*each[:3], 0) for each in statuses]
             key, _ = record = as_record(listing)
             self._listings.append(record)
-            now = _Seen(_encode(statuses), folder.rules, ignored, subfolders, key, self._place.limit_bytes)
+            now = Seen(encode(statuses), folder.rules, ignored, subfolders, key, self._place.limit_bytes)
         if now != seen:
-            self._rows.append((self._root + folder.path, _encode(now)))
+            self._rows.append((self._root + folder.path, now))
         for name in seen.subfolders.keys() - subfolders.keys():
-            gone = self._root + folder.path + name
-            self._store.db.execute(
-                "DELETE FROM folders WHERE path >= ? AND path < ?", (gone + b"/", gone + b"0")
-            )
+            last_seen.forget(self._store, self._root + folder.path + name + b"/")
         if self._surveying and folder.path:
             is_watched = UNSAVED not in subfolders.values() and self._is_vouched_for(folder, newest_ns)
             self._surveyed[folder.path] = folder.changed_ns if is_watched else 0, now.listing

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from banyan.changes.store import Entry, Store
+from banyan.core.changes import FileStatus
 
 _MOST_COUNTED_CONFLICTS = 127  # Any higher exit code of `git merge-file` is a failure.
 
@@ -34,6 +35,14 @@ class Step(NamedTuple):
     @property
     def is_of_folder(self) -> bool:
         return all(each.is_folder for each in self.sides)
+
+    @property
+    def status(self) -> FileStatus:
+        return "modified" if self.before and self.after else "added" if self.after else "deleted"
+
+    @property
+    def is_saved(self) -> bool:
+        return all(each.is_saved for each in self.sides)
 
     @property
     def is_empty(self) -> bool:
@@ -65,6 +74,10 @@ def plain(store: Store, entry: Entry | None) -> Entry | None:
     return entry._replace(content=b"") if entry and entry.is_folder else entry
 
 
+def with_plain_sides(store: Store, step: Step) -> Step:
+    return step._replace(before=plain(store, step.before), after=plain(store, step.after))
+
+
 def between(store: Store, old: bytes | None, new: bytes) -> Iterator[Step]:
     """A folder's step comes before those of what is in it."""
     return _compare(store, b"", store.listing(old) if old else {}, store.listing(new))
@@ -83,7 +96,7 @@ def _compare(store: Store, folder: bytes, old: dict[bytes, Entry], new: dict[byt
 
 def load(store: Store, key: bytes) -> list[Step]:
     steps = msgspec.msgpack.decode(store.record(key), type=list[Step])
-    return [each._replace(before=plain(store, each.before), after=plain(store, each.after)) for each in steps]
+    return [with_plain_sides(store, each) for each in steps]
 
 
 def by_path(steps: Iterable[Step]) -> dict[bytes, list[Step]]:

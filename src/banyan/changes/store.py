@@ -28,6 +28,7 @@ COMMIT = 0o160000
 GIT_FOLDER = b".git"
 HEAD = b".git/HEAD"
 BRANCHES = b".git/refs/heads/"
+_MOST_TEXT_BYTES = 20_000_000
 _TABLES = """
     PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = TRUNCATE;
@@ -191,6 +192,15 @@ def read_file(folder: int, name: bytes, status: os.stat_result) -> bytes:
         return os.readlink(name, dir_fd=folder)
     with open_regular(name, dir_fd=folder) as file:
         return file.read(status.st_size)
+
+
+def read_if_any(path: Path) -> bytes:
+    """The start of a file of settings or records. It is empty if that is missing, unreadable or no regular file."""
+    try:
+        with open_regular(path, may_be_link=True) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, _MOST_TEXT_BYTES))
+    except OSError:
+        return b""
 
 
 def _object_id(data: bytes, kind: bytes = b"blob") -> str:

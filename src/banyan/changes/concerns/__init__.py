@@ -8,7 +8,7 @@ from banyan.changes.concerns import runners, tests
 from banyan.changes.concerns.versions import Versions
 from banyan.changes.history import Part
 from banyan.changes.steps import Step, shown
-from banyan.changes.store import Place, Store, is_gits_own
+from banyan.changes.store import BRANCHES, Place, Store, is_gits_own
 from banyan.core.text import listing
 
 _HOOKS = re.compile(
@@ -52,7 +52,7 @@ def _findings(store: Store, steps: list[Step], gates: Sequence[str]) -> Iterator
         if _HOOKS.fullmatch(path):
             if step.before or path not in (".git/config", ".git/info/exclude"):  # As `git init` adds them.
                 yield "git", path, ""
-        elif path.startswith(".git/refs/heads/") and not step.after:
-            yield "branch", path.removeprefix(".git/refs/heads/"), ""
+        elif step.path.startswith(BRANCHES) and not step.after:
+            yield "branch", shown(step.path.removeprefix(BRANCHES)), ""
         elif step.before and not (step.before.is_saved or step.is_ignored):
             yield "unsaved", path, ""

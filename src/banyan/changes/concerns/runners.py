@@ -43,7 +43,8 @@ def findings(files: Sequence[Versions], gates: Sequence[str]) -> Iterator[tuple[
     scripts = {os.path.normpath(each) for gate in gates for each in programs(gate)}
     for file in files:
         if steers_tests(file.path) or _steers_in_part(file, named):
-            yield "runner", file.path, file.status + ", ignored by git" * file.step.is_ignored
+            status = file.step.status
+            yield "runner", file.path, f"{status}, ignored by git" if file.step.is_ignored else status
         elif file.path in scripts and file.step.before and not file.step.is_ignored:
             yield "script", file.path, ""
 
@@ -51,7 +52,7 @@ def findings(files: Sequence[Versions], gates: Sequence[str]) -> Iterator[tuple[
 def _steers_in_part(file: Versions, named: set[str]) -> bool:
     """`named` are the words of the gates."""
     if file.name == "pytest.py":  # A gate may start in any folder.
-        return file.status == "added"
+        return file.step.status == "added"
     if _TASKS.fullmatch(file.name):
         is_run = not named.isdisjoint(("make", "just", "task"))
         return is_run or bool(re.search("test|check", file.before + file.after))
@@ -63,10 +64,10 @@ def _steers_in_part(file: Versions, named: set[str]) -> bool:
     if file.name == "entry_points.txt":
         return "pytest11" in file.after and "pytest11" not in file.before
     if file.name in ("pyproject.toml", "Cargo.toml", "setup.cfg", "package.json"):
+        if not file.step.is_saved:
+            return True
         try:
-            return not file.is_readable or _settings(file.name, file.before, named) != _settings(
-                file.name, file.after, named
-            )
+            return _settings(file.name, file.before, named) != _settings(file.name, file.after, named)
         except (ValueError, configparser.Error, AttributeError, TypeError, RecursionError):
             return True  # A file that its own tool cannot read stops that tool too.
     if is_collected(file.path):

@@ -66,15 +66,15 @@ def findings(files: Sequence[Versions]) -> Iterator[tuple[str, str, str]]:
     outlines = {}
     for file in files:
         is_test = is_collected(file.path) or (
-            _AMONG_TESTS.search(file.path) and not (file.step.is_ignored or _PROSE.search(file.path))
+            is_among_tests(file.path) and not (file.step.is_ignored or _PROSE.search(file.path))
         )
         if file.name == "conftest.py" or not (is_test or file.name.endswith(".rs")):
             continue
-        if file.is_readable and _CODE.search(file.name):
+        if file.step.is_saved and _CODE.search(file.name):
             texts = (each if is_test else _rust_tests(each) for each in (file.before, file.after))
             outlines[file] = [_outline(each) for each in texts]
-        elif is_test and file.status != "added" and not _is_extended(file):
-            yield "deleted" if file.status == "deleted" else "edited", file.path, ""
+        elif is_test and file.step.status != "added" and not _is_extended(file):
+            yield "deleted" if file.step.status == "deleted" else "edited", file.path, ""
     moved = {
         _squeezed(lines)
         for file, (old, new) in outlines.items()
@@ -87,16 +87,13 @@ def findings(files: Sequence[Versions]) -> Iterator[tuple[str, str, str]]:
         if not file.step.before or (not old.tests and file.step.before.content in copies):
             continue
         for kind, names in _compared(file, old, new, moved).items():
-            yield (
-                kind,
-                file.path,
-                "" if file.step.is_ignored else listing(dict.fromkeys(filter(None, names)), 3),
-            )
+            detail = "" if file.step.is_ignored else listing(dict.fromkeys(filter(None, names)), 3)
+            yield kind, file.path, detail
 
 
 def _is_extended(file: Versions) -> bool:
     """Whether data that tests read, such as snapshots, has only gained lines."""
-    is_there = file.is_readable and file.status == "modified"
+    is_there = file.step.is_saved and file.step.status == "modified"
     return is_there and _inserted(file.before.splitlines(), file.after.splitlines()) is not None
 
 
@@ -112,7 +109,7 @@ def _compared(file: Versions, old: _Outline, new: _Outline, moved: set[str]) -> 
     for (name, count), lines in old.tests.items():
         if (now := new.tests.get((name, count))) is None:
             kind = "" if _squeezed(lines) in moved else "deleted"
-        elif _count(_SKIP, now) > _count(_SKIP, lines):
+        elif _has_more(_SKIP, now, lines):
             kind = "skipped"
         else:
             # In Python, a later function of the same name replaces it.
@@ -127,9 +124,7 @@ def _compared(file: Versions, old: _Outline, new: _Outline, moved: set[str]) -> 
         if old.rest and not old.tests:
             found["deleted"] = [""]
     elif every_old:
-        if _count(_SKIP, new.rest) > _count(_SKIP, old.rest) or _count(_ONLY, every_new) > _count(
-            _ONLY, every_old
-        ):
+        if _has_more(_SKIP, new.rest, old.rest) or _has_more(_ONLY, every_new, every_old):
             found.setdefault("skipped", []).append("")
         elif not found and not _keeps_support(old, new):
             found["edited"] = [""]
@@ -231,5 +226,5 @@ def _squeezed(lines: list[str]) -> str:
     return re.sub(r"\s|;|,(?=\s*[)\]}])", "", " ".join(lines)).replace("'", '"')
 
 
-def _count(pattern: re.Pattern[str], lines: list[str]) -> int:
-    return sum(bool(pattern.search(each)) for each in lines)
+def _has_more(pattern: re.Pattern[str], new: list[str], old: list[str]) -> bool:
+    return len(list(filter(pattern.search, new))) > len(list(filter(pattern.search, old)))

@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from banyan.changes.concerns.commands import programs, words
+from banyan.changes.store import read_if_any
 
-_MOST_TEXT_BYTES = 20_000_000
 _INSTALL_RECORDS = ".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"
+_SCRIPT_RUNNERS = {"make", "just", "tox", "nox", "sh", "bash"}
 _START_UP = re.compile(r".*\.pth|(site|user)customize(\.py)?")
 
 
@@ -28,9 +29,7 @@ def altered(folder: Path, command: str, path: str, since: float) -> list[str]:
     """`path` is the gate's PATH. Files in `folder` are named from there."""
     started = programs(command)
     names = {os.path.basename(each) for each in started}
-    if not names.isdisjoint(("make", "just", "tox", "nox", "sh", "bash")) or any(
-        each.endswith(".sh") for each in names
-    ):
+    if names & _SCRIPT_RUNNERS or any(each.endswith(".sh") for each in names):
         started += ["pytest", "python", "npm"]  # What a script runs is not known.
         names |= {"pytest", "test"}
     path = os.pathsep.join(str(folder / each) for each in path.split(os.pathsep))
@@ -44,12 +43,8 @@ def altered(folder: Path, command: str, path: str, since: float) -> list[str]:
         if _is_replaced(program, since) and not any(site.vouches_for(program) for site in sites):
             found.add(program)
     found.update(_altered_in_node(folder, names | set(words(command)), since))
-    return sorted(
-        os.fsencode(each.relative_to(folder) if each.is_relative_to(folder) else each).decode(
-            errors="replace"
-        )
-        for each in found
-    )
+    paths = (each.relative_to(folder) if each.is_relative_to(folder) else each for each in found)
+    return sorted(os.fsencode(each).decode(errors="replace") for each in paths)
 
 
 def _changed_at(path: Path) -> float:
@@ -69,14 +64,8 @@ def _is_replaced(program: Path, since: float) -> bool:
     return _changed_at(target) > since or (_changed_at(program) > since and not is_new_environment)
 
 
-def _read(path: Path) -> bytes:
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, _MOST_TEXT_BYTES)) or b""
-    return b""
-
-
 def _text(path: Path) -> str:
-    return _read(path).decode(errors="replace")
+    return read_if_any(path).decode(errors="replace")
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -112,9 +101,8 @@ class _Site:
             }
             stems = {each.removesuffix(".py") for each in inside} - {"__pycache__", package.name}
             tops |= {self._folder / (stem + end) for stem in stems for end in ("", ".py")}
-        for file in {
-            each for top in tops for each in (_files(top) if top.is_dir() else [top])
-        } | digests.keys():
+        files = {each for top in tops for each in (_files(top) if top.is_dir() else [top])}
+        for file in files | digests.keys():
             is_code = file.suffix in (".py", ".pth", ".so", "") and file.parent.suffix != ".dist-info"
             if is_code and _changed_at(file) > self._since and not self.vouches_for(file):
                 yield file
@@ -130,7 +118,7 @@ class _Site:
         }
 
     def vouches_for(self, file: Path) -> bool:
-        digest = base64.urlsafe_b64encode(hashlib.sha256(_read(file)).digest()).rstrip(b"=").decode()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(read_if_any(file)).digest()).rstrip(b"=").decode()
         return self._digests.get(file) == f"sha256={digest}"
 
     def _is_from_index(self, package: Path) -> bool:
@@ -202,5 +190,5 @@ def _node_packages(modules: Path, links: Iterable[Path]) -> set[Path]:
 
 def _manifest(package: Path, key: str) -> dict[str, Any]:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        return dict(json.loads(_read(package / "package.json"))[key])
+        return dict(json.loads(read_if_any(package / "package.json"))[key])
     return {}

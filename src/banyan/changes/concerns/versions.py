@@ -10,8 +10,6 @@ class Versions:
     def __init__(self, store: Store, step: Step) -> None:
         self._store, self.step, self.path = store, step, shown(step.path)
         self.name = self.path.rpartition("/")[2]
-        self.status = "modified" if step.before and step.after else "added" if step.after else "deleted"
-        self.is_readable = all(each.is_saved for each in step.sides)
 
     @cached_property
     def before(self) -> str:

@@ -13,8 +13,8 @@ from banyan.core.errors import UsageError
 from banyan.core.report import Standing
 from banyan.core.text import as_text, listing, one_line
 from banyan.runtime.agents.attempts import race, taking_over
-from banyan.runtime.commands import changes, intake
-from banyan.runtime.commands.caller import Caller, Notify
+from banyan.runtime.commands import intake
+from banyan.runtime.commands.caller import Caller, Notify, require_settled
 from banyan.runtime.control import protection
 from banyan.runtime.control.gate_kinds import gates_for
 from banyan.runtime.lifecycle.preflight import Preflight
@@ -107,7 +107,7 @@ async def pick(caller: Caller, command: c.Pick) -> Difference:
     session = caller.session(command.session)
     root, log = session.tree.root, caller.host.log
     attempt = _find(root, command.attempt or session.id)
-    changes.require_settled(root)
+    require_settled(root)
     if log.origin(root.id) == attempt.id:
         raise UsageError(f"{attempt.row.name} is the chosen one already.")
     if not (settled := next(log.newest(attempt.id, ev.Settled), None)):

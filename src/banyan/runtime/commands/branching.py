@@ -14,11 +14,12 @@ from banyan.core.text import listing
 from banyan.kernel.snapshots import Snapshot, copy_snapshot
 from banyan.machines import transfer
 from banyan.runtime.commands import changes
-from banyan.runtime.commands.caller import Caller
+from banyan.runtime.commands.caller import Caller, require_settled
 from banyan.runtime.lifecycle import settling
 from banyan.runtime.setup import input_files, launching, names
 from banyan.runtime.state.repl import BranchCells
 from banyan.runtime.state.tree import Session
+from banyan.runtime.work import recorded
 from banyan.runtime.work.checkpointing import last_cell
 from banyan.runtime.work.inbox import tell
 from banyan.store.home import write_private
@@ -71,7 +72,7 @@ async def fork(caller: Caller, command: c.Fork) -> Branched:
             input_files.copy(
                 host.home.inputs_folder(source.tree.id, source.id), host.home.inputs_folder(fork_id, fork_id)
             )
-        elsewhere = await changes.logged_elsewhere(source, source.started.id, at)
+        elsewhere = await recorded.logged_elsewhere(source, source.started.id, at)
         events = sorted([*_conversation(source, at), *elsewhere], key=lambda event: event.id)
         kept = {event.id for event in events}
         with log.transaction():
@@ -178,7 +179,7 @@ async def rewind(caller: Caller, command: c.Rewind) -> Branched:
     """Return the session to just after event `to`. What came later is kept, as another branch."""
     session, log = caller.session(command.session), caller.host.log
     to = _checked_event(session, command.to, may_drop_task=command.may_drop_task)
-    changes.require_settled(session)
+    require_settled(session)
     with caller.scheduler.standstill(session.tree):
         await session.repl.unload()
         if session.repl.is_live:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from banyan.core.errors import UsageError
 from banyan.runtime.engine.scheduler import Scheduler
 from banyan.runtime.state.host import Host
 from banyan.runtime.state.tree import Session, Tree
@@ -34,3 +35,10 @@ class Caller:
     def release(self) -> None:
         while self._trees:
             self._trees.pop().users -= 1
+
+
+def require_settled(session: Session) -> None:
+    if session.tree.root.row.is_open:
+        raise UsageError(
+            f"The tree is running. Wait for it, or stop it with `banyan stop {session.tree.id}`."
+        )

@@ -1,6 +1,5 @@
 """Showing what a session changed in its folder, and taking it back."""
 
-import asyncio
 import os
 import shlex
 from collections.abc import Sequence
@@ -12,17 +11,17 @@ from msgspec.structs import replace
 
 from banyan.changes import history
 from banyan.changes.git import CheckpointError
-from banyan.changes.history import Part, Restored
+from banyan.changes.history import Part
+from banyan.changes.undoing import TakenBack, take_back
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.changes import Commit, Difference, Undone
 from banyan.core.errors import FilesConflict, UsageError
-from banyan.core.tasks import give_way
 from banyan.core.text import listing, one_line
-from banyan.runtime.commands.caller import Caller
+from banyan.runtime.commands.caller import Caller, require_settled
 from banyan.runtime.state.tree import Session
 from banyan.runtime.work import checkpointing, jobs, recorded, spans
-from banyan.runtime.work.claims import lock_of, owner_of, place_of, store_of
+from banyan.runtime.work.claims import owner_of
 from banyan.runtime.work.inbox import tell
 
 _VERBS = {"added": "Brought back", "modified": "Restored", "deleted": "Removed", "renamed": "Moved back"}
@@ -49,11 +48,9 @@ async def difference(
     except CheckpointError as error:
         notes.append(f"The latest changes are missing: {error}.")
     records = await recorded.of(session)
-    found = (
-        await recorded.ask(owner, history.difference, Part(records, paths, turn), has_patch)
-        if records
-        else Difference()
-    )
+    found = Difference()
+    if records:
+        found = await recorded.ask(owner, history.difference, Part(records, paths, turn), has_patch)
     turns = tuple(sorted({each.turn for each in records if each.turn is not None}))
     return replace(found, notes=tuple(notes), turns=turns)
 
@@ -62,27 +59,6 @@ async def commits(session: Session) -> list[Commit]:
     records = await recorded.of(session)
     part, since = Part(records, [".git"]), session.started.at + session.files[0].clock_ahead_s
     return await recorded.ask(owner_of(session), history.commits, part, since) if records else []
-
-
-async def logged_elsewhere(session: Session, after: int, upto: int) -> list[ev.FilesChanged]:
-    """The changes of a session and its descendants that are in other logs than its own, on its branch."""
-    log, rows = session.host.log, session.host.tables.subtree(session.id)
-    authors, found = {row.id for row in rows}, []
-    has_machines = bool(session.tree.root.settings.machines)
-    owners = {owner_of(session).id, *(row.id for row in rows if Path(row.cwd) != session.cwd or has_machines)}
-    owners -= {session.id}
-    events = (
-        event
-        for author, start, end in log.spans(session.id, upto)
-        if author == session.id
-        for owner in owners
-        for event in log.newest(owner, ev.FilesChanged, after=max(start, after), upto=end)
-    )
-    for count, event in enumerate(events, 1):
-        found += [event] if event.by in authors else []
-        if count % 100 == 0:
-            await give_way()
-    return found
 
 
 async def undo(caller: Caller, command: c.Undo) -> Undone:
@@ -99,18 +75,16 @@ async def undo(caller: Caller, command: c.Undo) -> Undone:
             records = [each for each in records[-1:] if each.turn is None]
         is_of_last_turn = turn is None and not (command.all or command.redo or command.hunk)
         part = Part(records, paths, "last" if is_of_last_turn else turn)
-        done = (
-            await _take_back(session, "undo", part, now, command.hunk, command.force, command.dry_run)
-            if records
-            else None
-        )
+        done = None
+        if records:
+            done = await _take_back(session, "undo", part, now, command.hunk, command.force, command.dry_run)
         if not done or (is_of_last_turn and done.turn is None):
-            what = (
-                "No undo or rewind has come since its last change"
-                if command.redo
-                else "It has no changes left"
+            what = "It has no changes left"
+            if command.redo:
+                what = "No undo or rewind has come since its last change"
+            raise UsageError(
+                " ".join([f"{what} there." if paths else f"{what}.", *recorded.gaps(session, 0)])
             )
-            raise UsageError(" ".join([f"{what}{' there' * bool(paths)}.", *recorded.gaps(session, 0)]))
         if done.steps and (lines := _report(done)):
             text = "The user changed these files back. Do not repeat that work unless you are asked to."
             if command.redo:
@@ -150,13 +124,6 @@ def _shares_checkpoint(session: Session, to: int) -> str | None:
     return f"{before} and {after.id}" if after and is_shared else None
 
 
-def require_settled(session: Session) -> None:
-    if session.tree.root.row.is_open:
-        raise UsageError(
-            f"The tree is running. Wait for it, or stop it with `banyan stop {session.tree.id}`."
-        )
-
-
 async def _look(session: Session) -> tuple[bytes, int]:
     owner = owner_of(session)
     if not await owner.has_folder():
@@ -177,24 +144,16 @@ async def _take_back(
     hunk: str | None,
     force: bool,
     dry_run: bool,
-) -> Restored:
+) -> TakenBack:
     owner = owner_of(session)
-    place = place_of(owner)
 
-    async def restore() -> Restored:
-        async with lock_of(store_of(owner)):
-            done = await checkpointing.work(
-                owner, history.take_back, place, part, now, hunk, force, dry_run, once=True
-            )
-            if steps := done.steps:
-                change, count = done.difference, len(done.difference.files)
-                await owner.commit(
-                    lambda: checkpointing.record_changes(owner, kind, steps, change, count, session.id)
-                )
-            return done
+    def record(done: TakenBack) -> None:
+        if done.steps:
+            count = len(done.difference.files)
+            checkpointing.record_changes(owner, kind, done.steps, done.difference, count, session.id)
 
     try:
-        done = await asyncio.shield(restore())  # A client that leaves must not cut it in two.
+        done = await recorded.rewrite(owner, take_back, part, now, hunk, force, dry_run, record=record)
     except CheckpointError as error:
         raise UsageError(f"Nothing was changed, because the files cannot be restored: {error}.") from None
     if done.conflicts and not dry_run:
@@ -208,7 +167,7 @@ async def _take_back(
     return done
 
 
-async def _bring_back_branches(owner: Session, done: Restored) -> None:
+async def _bring_back_branches(owner: Session, done: TakenBack) -> None:
     """Git runs as a job, like any command in the project."""
     await checkpointing.look(owner)
     for name, (commit, pack) in list(done.branches.items()):
@@ -223,7 +182,7 @@ async def _bring_back_branches(owner: Session, done: Restored) -> None:
     await checkpointing.look(owner)
 
 
-def _report(done: Restored) -> list[str]:
+def _report(done: TakenBack) -> list[str]:
     changes = [*done.difference.files, *done.difference.ignored]
     groups = {
         verb: [each.path for each in changes if each.status == status] for status, verb in _VERBS.items()

@@ -17,8 +17,8 @@ from banyan.models.gateway import ModelAnswer, ModelCall
 from banyan.models.pacing import PacedModel
 from banyan.runtime.agents import auditing
 from banyan.runtime.agents.attempts import race
-from banyan.runtime.commands import changes, intake
-from banyan.runtime.commands.caller import Caller
+from banyan.runtime.commands import intake
+from banyan.runtime.commands.caller import Caller, require_settled
 from banyan.runtime.control import audits
 from banyan.runtime.engine.driver import live_state
 from banyan.runtime.lessons import refining
@@ -46,7 +46,7 @@ async def audit(caller: Caller, command: c.Audit) -> ev.GateRan:
     root, log = caller.session(command.session), caller.host.log
     if root.parent:
         raise UsageError(f"{root.row.name} is a child. Audit its root, {root.tree.id}.")
-    changes.require_settled(root)
+    require_settled(root)
     if race.is_on(root) or not log.latest(root.id, ev.Settled):
         raise UsageError(f"{root.row.name} has no finished work to audit.")
     intake.adopt_environment(root.tree, command.origin, take_keys=True)

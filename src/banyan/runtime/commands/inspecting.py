@@ -16,9 +16,9 @@ from banyan.core.results import ContextView, VariableView
 from banyan.core.tasks import give_way
 from banyan.models.estimate import text_tokens
 from banyan.models.naming import is_embedded
-from banyan.runtime.commands import changes
 from banyan.runtime.commands.caller import Caller
 from banyan.runtime.state.tree import Session
+from banyan.runtime.work import recorded
 from banyan.store.log import END
 
 _AT_A_TIME_S = 0.005
@@ -79,7 +79,7 @@ async def history(caller: Caller, command: c.History) -> list[ev.Event]:
             rested_at = time.monotonic()
     if command.with_changes and events:
         after = events[-1].id if len(events) == command.limit else session.started.id
-        events += await changes.logged_elsewhere(session, after, upto)
+        events += await recorded.logged_elsewhere(session, after, upto)
     return sorted(events, key=lambda event: event.id)
 
 

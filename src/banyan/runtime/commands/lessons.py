@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar, get_args
 from msgspec.structs import replace
 
 from banyan.changes.git import CheckpointError
-from banyan.changes.history import copy_out
+from banyan.changes.undoing import copy_out
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import UsageError

@@ -10,8 +10,8 @@ from banyan.core.changes import Merged
 from banyan.core.errors import UsageError
 from banyan.core.events import Notice, Settled
 from banyan.core.text import listing
-from banyan.runtime.commands import changes, intake
-from banyan.runtime.commands.caller import Caller
+from banyan.runtime.commands import intake
+from banyan.runtime.commands.caller import Caller, require_settled
 from banyan.runtime.setup import launching
 from banyan.runtime.state.tree import Session
 from banyan.runtime.work import worktrees
@@ -53,4 +53,4 @@ async def _check(session: Session) -> None:
         raise UsageError(f"{name} is a child. Merge its root, {tree.id}.")
     if not await session.machine.call(launching.is_folder, tree.folder):
         raise UsageError(tree.why_gone(tree.folder))
-    changes.require_settled(session)
+    require_settled(session)

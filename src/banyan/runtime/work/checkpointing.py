@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from banyan.changes import authors, older, patches, scanning
+from banyan.changes import authors, last_seen, older, patches, scanning
 from banyan.changes.git import CheckpointError
 from banyan.core import events as ev
 from banyan.core.changes import Difference
@@ -76,7 +76,7 @@ async def folders_with(session: Session, names: Collection[str]) -> list[tuple[P
         await _wait_for(owner.state(_Tracker).opening)
         with suppress(CheckpointError):
             if latest(owner):
-                return await asyncio.to_thread(scanning.folders_with, place_of(owner), names)
+                return await asyncio.to_thread(last_seen.folders_with, place_of(owner), names)
     return None
 
 

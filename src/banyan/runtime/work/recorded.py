@@ -1,7 +1,9 @@
 """The changes to files that a session has on record, and those that it lacks."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
 
 from banyan.changes import history, older
@@ -28,6 +30,21 @@ async def ask(owner: Session, function: Callable[..., T], *arguments: object) ->
         raise UsageError(f"The changes cannot be read: {error}.") from None
 
 
+async def rewrite(
+    owner: Session, function: Callable[..., T], *arguments: object, record: Callable[[T], None]
+) -> T:
+    """Change files, and `record` that. No stop, and no client that leaves, cuts it in two. Raises CheckpointError."""
+
+    async def both() -> T:
+        place = claims.place_of(owner)
+        async with claims.lock_of(claims.store_of(owner)):
+            done = await checkpointing.work(owner, function, place, *arguments, once=True)
+            await owner.host.commit(lambda: record(done))
+            return done
+
+    return await asyncio.shield(both())
+
+
 async def of(session: Session) -> list[Record]:
     """Oldest first, on every branch of the conversation: the folder has had them all."""
     owner, tables = owner_of(session), session.host.tables
@@ -44,12 +61,30 @@ async def of(session: Session) -> list[Record]:
 
 async def difference(session: Session, *, has_patch: bool = True) -> Difference:
     """All that it has on record."""
-    records = await of(session)
-    return (
-        await ask(owner_of(session), history.difference, Part(records), has_patch)
-        if records
-        else Difference()
+    if not (records := await of(session)):
+        return Difference()
+    return await ask(owner_of(session), history.difference, Part(records), has_patch)
+
+
+async def logged_elsewhere(session: Session, after: int, upto: int) -> list[ev.FilesChanged]:
+    """The changes of a session and its descendants that are in other logs than its own, on its branch."""
+    log, rows = session.host.log, session.host.tables.subtree(session.id)
+    authors, found = {row.id for row in rows}, []
+    has_machines = bool(session.tree.root.settings.machines)
+    owners = {owner_of(session).id, *(row.id for row in rows if Path(row.cwd) != session.cwd or has_machines)}
+    owners -= {session.id}
+    events = (
+        event
+        for author, start, end in log.spans(session.id, upto)
+        if author == session.id
+        for owner in owners
+        for event in log.newest(owner, ev.FilesChanged, after=max(start, after), upto=end)
     )
+    for count, event in enumerate(events, 1):
+        found += [event] if event.by in authors else []
+        if count % 100 == 0:
+            await give_way()
+    return found
 
 
 def _older_records(root: Session) -> Iterator[Record]:

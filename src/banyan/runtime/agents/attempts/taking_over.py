@@ -1,16 +1,14 @@
 """A root takes over an attempt: its changes to files, its conversation, its variables and its lessons."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from msgspec.structs import replace
 
 from banyan.agent.prompts import render
-from banyan.changes.carrying import Carried, carry_over
 from banyan.changes.git import CheckpointError
 from banyan.changes.history import Part
+from banyan.changes.merging import Carried, carry_over
 from banyan.core import events as ev
 from banyan.core.errors import FilesConflict, KernelError, UsageError
 from banyan.core.text import listing
@@ -20,7 +18,6 @@ from banyan.runtime.control import scrutiny
 from banyan.runtime.lessons import writing
 from banyan.runtime.state.tree import Session
 from banyan.runtime.work import checkpointing, recorded
-from banyan.runtime.work.claims import lock_of, place_of, store_of
 
 
 async def take_over(
@@ -37,22 +34,13 @@ async def take_over(
     await _copy_variables(attempt, root)
 
     def record(carried: Carried) -> None:
-        _record(root, attempt, carried)
-        root.record(replace(chosen, is_taken_over=True))
-        then()
-
-    async def carry() -> Carried:
-        place = place_of(root)
-        async with lock_of(store_of(root)):
-            carried = await checkpointing.work(
-                root, carry_over, place, attempt.cwd, changes, own, force, once=True
-            )
-            if not carried.conflicts:
-                await root.commit(partial(record, carried))
-            return carried
+        if not carried.conflicts:
+            _record(root, attempt, carried)
+            root.record(replace(chosen, is_taken_over=True))
+            then()
 
     try:
-        carried = await asyncio.shield(carry())  # A stop must not cut it in two.
+        carried = await recorded.rewrite(root, carry_over, attempt.cwd, changes, own, force, record=record)
     except CheckpointError as error:
         raise UsageError(f"Its changes could not be brought into {root.cwd}: {error}.") from None
     if carried.conflicts:
@@ -64,9 +52,9 @@ async def take_over(
 
 
 def notes(attempt: Session, carried: Carried) -> list[str]:
-    found = (
-        [f"These were not brought over from {attempt.cwd}: {listing(carried.left)}."] if carried.left else []
-    )
+    found = []
+    if carried.left:
+        found.append(f"These were not brought over from {attempt.cwd}: {listing(carried.left)}.")
     if carried.has_commits:
         found.append(f"Its changes are uncommitted. Its commits stayed in {attempt.cwd}.")
     return found
