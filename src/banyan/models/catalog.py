@@ -89,7 +89,7 @@ async def try_key(name: str, base_url: str | None, env: Mapping[str, str]) -> ke
 
 
 def _plug_in(prefix: str) -> str | None:
-    return next((name for name in plugins.names("providers") if name.lower() == prefix.lower()), None)
+    return next((name for name in plugins.names("providers") if name.lower() == prefix), None)
 
 
 def is_provider(prefix: str) -> bool:

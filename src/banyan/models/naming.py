@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from banyan.core.settings import Settings
 from banyan.models import catalog
+from banyan.models.services import LOCAL, split_selector
 
 
 def is_embedded(settings: Settings) -> bool:
-    return not settings.base_url and (settings.model or "").replace("/", ":").partition(":")[0] == "local"
+    return not settings.base_url and split_selector(settings.model or "")[0] == LOCAL
 
 
 def is_greedy(settings: Settings) -> bool:
@@ -16,8 +17,8 @@ def is_greedy(settings: Settings) -> bool:
 
 
 def names_provider(name: str) -> bool:
-    provider, colon, _ = name.partition(":")
-    return provider == "local" or bool(colon and catalog.is_provider(provider))
+    provider, colon, _ = name.strip().lower().partition(":")
+    return provider == LOCAL or bool(colon and catalog.is_provider(provider))
 
 
 def with_model(settings: Settings, name: str | None) -> Settings:
