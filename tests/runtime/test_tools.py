@@ -1,7 +1,11 @@
+import ast
 import dataclasses
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
+
+import pydantic
 
 import banyan
 from support.lab import roles
@@ -69,6 +73,56 @@ async def test_a_path_argument_is_checked_against_the_grant(lab):
     run = await lab.run([cell("await size('data')", "await size('link')"), reply("ok")], tools=[size])
     assert run.outputs[0] == "5"
     assert "The sandbox hides" in run.outputs[1]
+
+
+@dataclasses.dataclass
+class Parcel:
+    label: str
+    file: Path
+
+
+class Order(pydantic.BaseModel):
+    label: str
+    files: list[Path]
+
+
+def in_a_dataclass(parcel: Parcel) -> list[str]:
+    return [parcel.label, str(parcel.file)]
+
+
+def in_a_model(order: Order) -> list[str]:
+    return [order.label, str(order.files[0])]
+
+
+def as_a_key(labels: dict[Path, str]) -> list[str]:
+    return [*labels.values(), *map(str, labels)]
+
+
+def in_an_iterable(label: str, files: Iterable[Path]) -> list[str]:
+    return [label, *map(str, files)]
+
+
+def beside_an_unknown_type(label: "Unknown", file: "Path") -> list[str]:  # noqa: F821
+    return [label, str(file)]
+
+
+async def test_a_path_is_checked_wherever_it_is_in_an_argument_and_other_text_is_kept(lab):
+    calls = {
+        in_a_dataclass: "{'label': 'gift', 'file': FILE}",
+        in_a_model: "{'label': 'gift', 'files': [FILE]}",
+        as_a_key: "{FILE: 'gift'}",
+        in_an_iterable: "'gift', [FILE]",
+        beside_an_unknown_type: "'gift', FILE",
+    }
+    (lab.project / "link").symlink_to(lab.home / "banyan.db")
+    cells = [
+        f"await {tool.__name__}({arguments.replace('FILE', repr(file))})"
+        for file in ("./data", "link")
+        for tool, arguments in calls.items()
+    ]
+    run = await lab.run([cell(*cells), reply("ok")], tools=list(calls))
+    assert ["The sandbox hides" in output for output in run.outputs[5:]] == [True] * 5
+    assert [ast.literal_eval(each) for each in run.outputs[:5]] == [["gift", str(lab.project / "data")]] * 5
 
 
 async def test_a_call_limit_binds_the_whole_tree_even_in_a_race(lab):

@@ -12,7 +12,7 @@ import msgspec
 
 from banyan.core import bulk
 from banyan.core.errors import BanyanError, UsageError
-from banyan.tools.spec import ToolSpec
+from banyan.tools.spec import Bound, ToolSpec
 
 _MAX_LINE_BYTES = 1 << 30
 _GRACE_S = 5
@@ -56,8 +56,9 @@ class ToolFiles:
     def alive(self) -> bool:
         return self._process.returncode is None
 
-    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        return dict(await bulk.members(await self._ask("bind", name, args, kwargs)))
+    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Bound:
+        arguments, paths = await bulk.members(await self._ask("bind", name, args, kwargs))
+        return Bound(await bulk.members(arguments), await bulk.unpack(paths))
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         """A large result is a `Bulk`."""

@@ -1,11 +1,12 @@
 """Tools and gates that are functions of this process."""
 
 import asyncio
+import dataclasses
 import inspect
 import keyword
 import pathlib
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Reversible
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,14 @@ import msgspec
 from banyan.core.bulk import is_large, unpack
 from banyan.core.errors import BanyanError, UsageError
 from banyan.guest.crossing import RESERVED, as_json
-from banyan.tools.spec import RULES, Parameter, Rules, ToolSpec
+from banyan.tools.spec import RULES, Bound, Parameter, Rules, ToolSpec
 from banyan.tools.thread import CallThread
 
 Function = Callable[..., Any]
 
 _TAKEN_NAMES = {*RESERVED, "asyncio", "attach_image", "context", "context_paths"}
+# A module may import these only for its type checker.
+_USUAL_TYPES = vars(typing) | {"pathlib": pathlib, "Path": pathlib.Path}
 
 
 def name_of(function: Function) -> str:
@@ -55,20 +58,22 @@ class Functions:
         gates = (f"gate {name_of(gate)}" for gate in self.gates)
         return (*self._tools, *gates, *([OUTER_BUDGET] if self.outer_budget else []))
 
-    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Bound:
         args = [await unpack(each) for each in args]
         kwargs = {key: await unpack(each) for key, each in kwargs.items()}
         try:
             arguments = dict(inspect.signature(self._tools[name]).bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(f"{name}(): {error}.") from None
-        self._converted(name, arguments)
-        return arguments
+        converted = {key: self._converted(name, key, value) for key, value in arguments.items()}
+        return Bound(arguments, {key: paths for key, (_, paths) in converted.items() if paths})
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         tool = self._tools[name]
         bound = inspect.signature(tool).bind_partial()
-        bound.arguments.update(self._converted(name, arguments))
+        bound.arguments.update(
+            {key: self._converted(name, key, value)[0] for key, value in arguments.items()}
+        )
         try:
             result = await self.run(tool, *bound.args, **bound.kwargs)
             return await asyncio.to_thread(as_json, result) if is_large(result) else as_json(result)
@@ -81,32 +86,54 @@ class Functions:
         result = await self._thread.run(partial(function, *args, **kwargs))
         return await result if inspect.isawaitable(result) else result
 
-    def _converted(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        """JSON arguments as the types that the tool declares."""
-        converted = {}
-        parameters = _signature(self._tools[name]).parameters
-        for key, value in arguments.items():
-            parameter = parameters[key]
-            hint: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
-            if isinstance(hint, str):  # It could not be evaluated, so it cannot be checked.
-                hint = Any
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                hint = list[hint]
-            elif parameter.kind is parameter.VAR_KEYWORD:
-                hint = dict[str, hint]
-            try:
-                converted[key] = msgspec.convert(value, hint, dec_hook=_decode, str_keys=True)
-            except (msgspec.ValidationError, TypeError) as error:
-                raise UsageError(f"{name}(): bad value for {key}: {error}.") from None
-        return converted
+    def _converted(self, name: str, key: str, value: Any) -> tuple[Any, list[str]]:
+        """A JSON argument as the type that the tool declares, and the paths in it."""
+        paths: list[str] = []
+
+        def decode(kind: type, part: Any) -> Any:
+            if hasattr(kind, "model_validate"):
+                model = kind.model_validate(part)
+                paths.extend(_paths_in(model))
+                return model
+            if typing.get_origin(kind) in (Iterable, Container, Reversible):  # msgspec does not look inside.
+                item: Any = next(iter(typing.get_args(kind)), Any)
+                return msgspec.convert(part, list[item], dec_hook=decode, str_keys=True)
+            if issubclass(kind, pathlib.PurePath):
+                paths.append(part)
+                return kind(part)
+            return part
+
+        try:
+            hint = _hint(self._tools[name], key)
+            return msgspec.convert(value, hint, dec_hook=decode, str_keys=True), paths
+        except (msgspec.ValidationError, TypeError) as error:
+            raise UsageError(f"{name}(): bad value for {key}: {error}.") from None
 
 
-def _decode(kind: type, value: Any) -> Any:
-    if hasattr(kind, "model_validate"):
-        return kind.model_validate(value)
-    if issubclass(kind, pathlib.PurePath):
-        return kind(value)
-    return value
+def _paths_in(value: Any) -> Iterator[str]:
+    """A pydantic model makes its own paths, so they are looked for afterwards."""
+    if isinstance(value, pathlib.PurePath):
+        yield str(value)
+    elif hasattr(value, "model_validate") or dataclasses.is_dataclass(value):
+        yield from _paths_in(getattr(value, "__dict__", {}))
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        for each in value.items() if isinstance(value, dict) else value:
+            yield from _paths_in(each)
+
+
+def _hint(tool: Function, key: str) -> Any:
+    """The type of a bound argument. Any, if it has no annotation that can be evaluated."""
+    parameter = _signature(tool).parameters[key]
+    hint: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if isinstance(hint, str):  # One bad annotation leaves them all as text, and must not cost the others.
+        own = getattr(inspect.unwrap(getattr(tool, "func", tool)), "__globals__", {})
+        try:
+            hint = eval(hint, _USUAL_TYPES | own)
+        except Exception:
+            hint = Any
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return list[hint]
+    return dict[str, hint] if parameter.kind is parameter.VAR_KEYWORD else hint
 
 
 def _signature(tool: Function) -> inspect.Signature:
@@ -119,12 +146,6 @@ def _signature(tool: Function) -> inspect.Signature:
             raise UsageError(
                 f"The tool {name_of(tool)} does not say what it takes. Wrap it in a def."
             ) from None
-
-
-def _is_path(hint: Any) -> bool:
-    return any(map(_is_path, typing.get_args(hint))) or (
-        isinstance(hint, type) and issubclass(hint, pathlib.PurePath)
-    )
 
 
 def _spec(name: str, tool: Function) -> ToolSpec:
@@ -140,7 +161,6 @@ def _spec(name: str, tool: Function) -> ToolSpec:
             each.kind.name,
             None if each.default is each.empty else repr(each.default),
             source(each.annotation),
-            _is_path(each.annotation),
         )
         for each in signature.parameters.values()
     )

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from msgspec import Struct
 
@@ -25,7 +25,6 @@ class Parameter(Struct, frozen=True):
     kind: str
     default: str | None
     annotation: str | None
-    is_path: bool
 
 
 class ToolSpec(Struct, frozen=True):
@@ -37,14 +36,20 @@ class ToolSpec(Struct, frozen=True):
     rules: Rules
 
 
+class Bound(NamedTuple):
+    arguments: dict[str, Any]
+    """By name, checked against the tool's signature and still JSON."""
+    paths: dict[str, list[str]]
+    """By argument, the texts in it that the tool will get as paths."""
+
+
 class Toolbox(Protocol):
     """Both methods raise UsageError for bad arguments, and `call` raises BanyanError if the tool fails."""
 
     @property
     def specs(self) -> dict[str, ToolSpec]: ...
 
-    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The arguments by name, checked against the tool's signature and still JSON."""
+    async def bind(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Bound: ...
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any: ...
 

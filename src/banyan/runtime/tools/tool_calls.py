@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
@@ -108,12 +109,12 @@ async def request(session: Session, name: str, args: Any, kwargs: Any) -> Any:
         args, kwargs = await bulk.members(args), await bulk.members(kwargs)
         if not (isinstance(args, list) and isinstance(kwargs, dict)):
             raise UsageError("A tool takes a list of arguments and a dict of keywords.")
-        call.arguments = arguments = await tools.box_of(name).bind(name, args, kwargs)
-        for parameter in spec.parameters:
-            if parameter.is_path and parameter.name in arguments:
-                arguments[parameter.name] = _checked_paths(
-                    session, await bulk.unpack(arguments[parameter.name])
-                )
+        arguments, paths = await tools.box_of(name).bind(name, args, kwargs)
+        call.arguments = arguments
+        for key, texts in paths.items():
+            arguments[key] = _checked_paths(
+                session, await bulk.unpack(arguments[key]), set(map(PurePath, texts))
+            )
         await call.admit(spec.rules)
 
     async def result() -> Any:
@@ -172,18 +173,26 @@ def _check_limit(tree: Tree, name: str, rules: Rules) -> None:
         raise Denied(f"{name}() has had its limit of {most} calls.")
 
 
-def _checked_paths(session: Session, value: Any) -> Any:
-    """The tool gets absolute paths without links, each of which the session may read."""
-    match value:
-        case str() if session.started.machine:
-            raise UsageError("This tool runs on the user's machine, so it cannot open a file of this one.")
-        case str():
-            value = session.access.host_path(value)
-            path = os.path.realpath(session.cwd / value.replace("\0", ""))
-            session.access.reader().require(session.cwd / value)
-            return path
-        case list() | tuple():
-            return [_checked_paths(session, each) for each in value]
-        case dict():
-            return {key: _checked_paths(session, each) for key, each in value.items()}
-    return value
+def _checked_paths(session: Session, value: Any, paths: set[PurePath]) -> Any:
+    """The tool gets `paths` absolute and without links, and only if the session may read each."""
+
+    def checked(part: Any) -> Any:
+        match part:
+            case str() if PurePath(part) in paths:
+                return _readable(session, part)
+            case list() | tuple():
+                return list(map(checked, part))
+            case dict():
+                return {checked(key): checked(each) for key, each in part.items()}
+        return part
+
+    return checked(value)
+
+
+def _readable(session: Session, given: str) -> str:
+    if session.started.machine:
+        raise UsageError("This tool runs on the user's machine, so it cannot open a file of this one.")
+    given = session.access.host_path(given)
+    path = os.path.realpath(session.cwd / given.replace("\0", ""))
+    session.access.reader().require(session.cwd / given)
+    return path
