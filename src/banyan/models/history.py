@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from banyan.core.messages import AssistantMessage, Image, Message, Text, ToolResult, UserMessage
@@ -10,6 +10,8 @@ from banyan.core.text import valid_unicode
 
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 NINE_CHARACTER_ID = re.compile(r"[A-Za-z0-9]{9}")
+IMAGES_HEADING = "Images from the output above:"
+
 _BRIDGE = AssistantMessage((Text("(Reading on.)"),))
 
 
@@ -37,29 +39,33 @@ class CallIds:
         return self._latest[call_id]
 
 
+def sendable(history: Sequence[Message]) -> Iterator[Message]:
+    """Without blank replies. A result holds only text, so its images follow the results, as the user's."""
+    images: tuple[Image, ...] = ()
+    for message in history:
+        if isinstance(message, ToolResult):
+            images += message.images
+            yield ToolResult(message.call_id, message.text) if message.images else message
+            continue
+        if images:
+            yield UserMessage(IMAGES_HEADING, images)
+            images = ()
+        if isinstance(message, UserMessage) or message.calls or not is_blank(message.text):
+            yield message
+    if images:
+        yield UserMessage(IMAGES_HEADING, images)
+
+
 def with_strict_roles(history: Sequence[Message]) -> list[Message]:
     """For chat templates that take a user message only at the start, or after the assistant's."""
     strict: list[Message] = []
-    images: tuple[Image, ...] = ()
-
-    def add(message: UserMessage) -> None:
-        if strict and isinstance(last := strict[-1], UserMessage):
+    for message in sendable(history):
+        last = strict[-1] if strict else None
+        if isinstance(message, UserMessage) and isinstance(last, UserMessage):
             strict[-1] = UserMessage(f"{last.text}\n\n{message.text}", last.images + message.images)
-        elif strict and isinstance(last, ToolResult):
-            strict.extend((_BRIDGE, message))
+        elif isinstance(message, UserMessage) and isinstance(last, ToolResult):
+            strict += (_BRIDGE, message)
         else:
-            strict.append(message)
-
-    for message in (*history, None):
-        if images and not isinstance(message, ToolResult):
-            add(UserMessage("Images from the output above:", images))
-            images = ()
-        if isinstance(message, ToolResult):
-            strict.append(ToolResult(message.call_id, message.text) if message.images else message)
-            images += message.images
-        elif isinstance(message, UserMessage):
-            add(message)
-        elif message and (message.calls or not is_blank(message.text)):
             strict.append(message)
     return strict
 

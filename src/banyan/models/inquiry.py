@@ -8,6 +8,7 @@ from urllib.parse import quote
 from banyan.models import prices
 from banyan.models.chat import ollama
 from banyan.models.chat.listing import LM_STUDIO, Listed, find_listed, get_if_served
+from banyan.models.probing import key_headers, models_path
 from banyan.models.provider import ModelSpec
 from banyan.models.services import CHATGPT, CLOUDS, ModelService, Wire
 from banyan.network.endpoint import Endpoint, is_loopback
@@ -29,7 +30,7 @@ class ModelFacts:
 
     @property
     def cost(self) -> prices.CostFunction:
-        return prices.cost_function(self.spec.price, self.published or self.listed.price)
+        return prices.cost_function(self.spec.price or self.published or self.listed.price)
 
 
 async def inquire(
@@ -47,7 +48,7 @@ async def inquire(
             listed = await _ask_vendor(http, wire, name)
         predecessor = await asyncio.to_thread(prices.predecessor, name, price_list)
     if listed.software == ollama.SOFTWARE:
-        spec = await ollama.fit_window(spec, endpoint, listed.name, notify)
+        spec = await ollama.fit_window(spec, http, listed.name, notify)
     may_truncate = listed.software in _TRUNCATING or not (is_hosted or listed.software in _REFUSING)
     return ModelFacts(spec, listed, published, predecessor, may_truncate)
 
@@ -75,16 +76,3 @@ async def _ask_vendor(http: HttpClient, wire: Wire, name: str) -> Listed:
         replace(endpoint, url=endpoint.url._replace(path=f"{endpoint.url.path}/v1"))
     ) as other:
         return await find_listed(other, name, under_any_name=False)
-
-
-def models_path(wire: Wire) -> str:
-    return {"anthropic": "/v1/models", "gemini": "/v1beta/models"}.get(wire, "/models")
-
-
-def key_headers(wire: Wire, key: str | None) -> dict[str, str]:
-    version = {"anthropic-version": "2023-06-01"} if wire == "anthropic" else {}
-    if not key:
-        return version
-    if wire == "anthropic":
-        return version | {"x-api-key": key}
-    return {"x-goog-api-key": key} if wire == "gemini" else {"Authorization": f"Bearer {key}"}

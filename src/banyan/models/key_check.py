@@ -1,16 +1,15 @@
 """Trying a key, by requests that cannot be billed."""
 
-import asyncio
 from dataclasses import replace
 from typing import Literal
 from urllib.parse import quote
 
 from banyan.core.errors import ProviderError
 from banyan.models.failures import connection_failure, http_failure
-from banyan.models.inquiry import key_headers, models_path
+from banyan.models.probing import key_headers, models_path, probe
 from banyan.models.services import Wire
 from banyan.network.endpoint import Endpoint
-from banyan.network.http import HttpClient, read_body
+from banyan.network.http import HttpClient
 
 Verdict = Literal["accepted", "not needed", "unclear"]
 
@@ -32,16 +31,9 @@ async def try_key(endpoint: Endpoint, wire: Wire, model: str) -> Verdict:
     async with HttpClient(replace(endpoint, key=None)) as http:
 
         async def send(path: str, key: str | None, body: object = None) -> tuple[int, bytes]:
-            method, headers = (
-                "POST" if body else "GET",
-                key_headers(wire, key) | {"X-Banyan-Purpose": "other"},
-            )
+            headers = key_headers(wire, key) | {"X-Banyan-Purpose": "other"}
             try:
-                async with (
-                    asyncio.timeout(_PATIENCE_S),
-                    http.request(method, endpoint.at(path), headers, json=body) as response,
-                ):
-                    return response.status, await read_body(response)
+                return await probe(http, endpoint.at(path), _PATIENCE_S, headers, body)
             except OSError as error:
                 raise connection_failure(endpoint, error) from None
 

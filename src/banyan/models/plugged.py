@@ -99,7 +99,7 @@ class _Function:
     env: Mapping[str, str]
 
     def cost_usd(self, tokens: Tokens) -> float | None:
-        return prices.cost_function(self.spec.price, None)(tokens)
+        return prices.cost_function(self.spec.price)(tokens)
 
     async def complete(self, request: Request, on_delta: OnDelta) -> Reply:
         text: list[str] = []

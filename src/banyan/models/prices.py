@@ -58,8 +58,7 @@ def _at_tier(rate: Any, prompt_tokens: int) -> float:
     return float(getattr(rate, "base", rate))
 
 
-def cost_function(given: Price | None, published: PublishedPrices | Price | None) -> CostFunction:
-    source = given or published
+def cost_function(source: Price | PublishedPrices | None) -> CostFunction:
     return source.cost_usd if source else unknown_cost
 
 

@@ -22,7 +22,7 @@ from banyan.core.text import backticks
 from banyan.core.usage import Tokens
 from banyan.models.history import is_blank, never_blank
 from banyan.models.markup import unmark, without_markup
-from banyan.models.provider import DeltaKind, ModelInfo, ModelProvider, OnDelta, Reply, Request
+from banyan.models.provider import DeltaKind, ModelProvider, OnDelta, Reply, Request
 from banyan.models.streams import EnoughRead
 
 INSTRUCTION = files("banyan.models").joinpath("text_protocol.md").read_text(encoding="utf-8").strip()
@@ -38,11 +38,7 @@ _MAYBE_OPENING = re.compile(r"`+[ \t]*\w*[ \t\r]*\Z")
 class TextProtocol:
     def __init__(self, inner: ModelProvider) -> None:
         self._inner = inner
-        self._info = replace(inner.info, text_calls=True)
-
-    @property
-    def info(self) -> ModelInfo:
-        return self._info
+        self.info = replace(inner.info, text_calls=True)
 
     def cost_usd(self, tokens: Tokens) -> float | None:
         return self._inner.cost_usd(tokens)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from banyan import plugins
 from banyan.core.errors import UsageError
-from banyan.core.usage import Tokens
+from banyan.core.usage import Price, Tokens
 from banyan.models import plugged, prices
 from banyan.models.chat.listing import list_models
 from banyan.models.services import CHATGPT, LOCAL, SERVICES, ModelService, server_endpoint
@@ -78,9 +78,7 @@ def catalogued(env: Mapping[str, str], warn: Callable[[str], None]) -> list[Usab
             continue
         if not provider.key_variable or env.get(provider.key_variable, "").strip():
             found += [
-                _priced(
-                    name, each.name, each.name, each.context_window, prices.cost_function(each.price, None)
-                )
+                _priced(name, each.name, each.name, each.context_window, each.price)
                 for each in provider.models
             ]
     return [*found, _EMBEDDED]
@@ -103,13 +101,17 @@ def _of_service(service: ModelService) -> list[Usable]:
             id_,
             (each and each.model.name) or id_,
             each.context_window if each else None,
-            prices.cost_function(None, None if service.name == CHATGPT else each),
+            None if service.name == CHATGPT else each,
         )
         for id_, each in published.items()
     ]
 
 
-def _priced(provider: str, id_: str, name: str, window: int | None, cost: prices.CostFunction) -> Usable:
+def _priced(
+    provider: str, id_: str, name: str, window: int | None, price: Price | prices.PublishedPrices | None
+) -> Usable:
+    cost = prices.cost_function(price)
+
     def rate(tokens: Tokens) -> float | None:
         whole, fixed = cost(tokens), cost(Tokens())
         return None if whole is None or fixed is None else round((whole - fixed) * 1000, 6)

@@ -1,6 +1,5 @@
 """What a server says of its models."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,8 +9,9 @@ import msgspec
 from banyan.core.errors import UsageError
 from banyan.core.usage import Price
 from banyan.models.chat import ollama
+from banyan.models.probing import probe
 from banyan.models.reported import reported_count
-from banyan.network.http import HttpClient, read_body
+from banyan.network.http import HttpClient
 
 PATIENCE_S = 2.0
 OPENING_PATIENCE_S = 10.0
@@ -65,35 +65,24 @@ class Listed:
         return cls(name, software, window, ceiling, _price(entry), entry)
 
 
-async def get(
-    http: HttpClient, url: str, patience_s: float, headers: Mapping[str, str] | None = None
-) -> tuple[int, Any]:
-    """The status, and the body if it is JSON. Raises OSError."""
-    async with asyncio.timeout(patience_s), http.request("GET", url, headers) as response:
-        data = await read_body(response)
-    try:
-        return response.status, msgspec.json.decode(data)
-    except (ValueError, RecursionError):
-        return response.status, None
-
-
 async def get_if_served(http: HttpClient, url: str, headers: Mapping[str, str] | None = None) -> Any:
     try:
-        status, body = await get(http, url, OPENING_PATIENCE_S, headers)
+        status, content = await probe(http, url, OPENING_PATIENCE_S, headers)
     except OSError:
         return None
-    return body if status == 200 else None
+    return _json(content) if status == 200 else None
 
 
 async def list_models(http: HttpClient, patience_s: float | None = None) -> list[Listed]:
     """Raises UsageError if the list is missing, slow or odd."""
     failed = f"The server at {http.endpoint.url.geturl()} did not list its models"
     try:
-        status, body = await get(http, http.endpoint.at("/models"), patience_s or PATIENCE_S)
+        status, content = await probe(http, http.endpoint.at("/models"), patience_s or PATIENCE_S)
     except OSError as error:
         raise UsageError(f"{failed}: {str(error) or 'it did not answer in time'}.") from None
     if status in (401, 403):
         raise UsageError(f"{failed}: it wants a key. Set BANYAN_API_KEY, or run `banyan login server`.")
+    body = _json(content)
     has_data = isinstance(body, dict) and "data" in body
     entries = (body["data"] or []) if has_data else body  # Ollama lists no models as null.
     if not isinstance(entries, list):
@@ -157,6 +146,13 @@ def _software(name: str, owner: str) -> str:
     if owner == _LM_STUDIO_OWNER:
         return LM_STUDIO
     return ollama.SOFTWARE if ollama.lists_like(name, owner) else owner
+
+
+def _json(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _objects(value: object) -> list[dict[str, Any]]:

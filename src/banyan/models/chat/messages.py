@@ -7,7 +7,7 @@ import msgspec
 
 from banyan.core.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult, UserMessage
 from banyan.models.chat.dialect import NO_REASONING, Dialect
-from banyan.models.history import CallIds, is_blank, never_blank, valid_json
+from banyan.models.history import IMAGES_HEADING, CallIds, is_blank, never_blank, valid_json
 
 Json = dict[str, Any]
 
@@ -117,7 +117,7 @@ class _Conversation:
         self.encoded += encode_json(message)
 
 
-def _showing(images: Sequence[Image], text: str = "Images from the output above:") -> Json:
+def _showing(images: Sequence[Image], text: str = IMAGES_HEADING) -> Json:
     urls = (f"data:{image.media_type};base64,{image.base64}" for image in images)
     parts: list[Json] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import msgspec
 
+from banyan.models.probing import probe
 from banyan.models.provider import ModelSpec
 from banyan.network.endpoint import Endpoint
-from banyan.network.http import HttpClient, read_body
+from banyan.network.http import HttpClient
 
 SOFTWARE = "ollama"
 _LOADING_PATIENCE_S = 300.0  # Ollama's own limit
@@ -46,9 +47,9 @@ def root_of(endpoint: Endpoint) -> Endpoint:
 
 
 async def fit_window(
-    spec: ModelSpec, endpoint: Endpoint, name: str, notify: Callable[[str], None]
+    spec: ModelSpec, http: HttpClient, name: str, notify: Callable[[str], None]
 ) -> ModelSpec:
-    served = await _served_window(endpoint, name)
+    served = await _served_window(http, name)
     if served is None or 0 < (spec.context_window or 0) <= served:
         return spec
     if served < (spec.context_window or _ROOMY_WINDOW):
@@ -59,14 +60,14 @@ async def fit_window(
     return replace(spec, context_window=served)
 
 
-async def _served_window(endpoint: Endpoint, name: str) -> int | None:
+async def _served_window(http: HttpClient, name: str) -> int | None:
     """Loads the model as the first call would, since the window depends on the memory that is found then."""
-    root = root_of(endpoint)
+    root = root_of(http.endpoint)
     try:
-        async with HttpClient(root) as http, asyncio.timeout(_LOADING_PATIENCE_S):
-            async with http.request("POST", root.at("/api/generate"), json={"model": name}) as response:
-                await read_body(response)
-            stored, loaded = await _entries(http, "/api/tags"), await _entries(http, "/api/ps")
+        async with asyncio.timeout(_LOADING_PATIENCE_S):
+            await probe(http, root.at("/api/generate"), body={"model": name})
+            stored = await _entries(http, root.at("/api/tags"))
+            loaded = await _entries(http, root.at("/api/ps"))
     except (OSError, ValueError):
         return None
     # Models with the same weights share a process, which goes by the name of the first to be loaded.
@@ -76,6 +77,6 @@ async def _served_window(endpoint: Endpoint, name: str) -> int | None:
     return min((each.context_length for each in running if each.context_length > 0), default=None)
 
 
-async def _entries(http: HttpClient, path: str) -> list[_OllamaModel]:
-    async with http.request("GET", http.endpoint.at(path)) as response:
-        return msgspec.json.decode(await read_body(response), type=_OllamaModels).models
+async def _entries(http: HttpClient, url: str) -> list[_OllamaModel]:
+    _, content = await probe(http, url)
+    return msgspec.json.decode(content, type=_OllamaModels).models

@@ -2,18 +2,16 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
 
 from banyan.core.messages import AssistantMessage, Part, Reasoning, Text, ToolCall
 from banyan.core.text import valid_unicode
 from banyan.core.usage import Tokens
+from banyan.models.chat.messages import Json
 from banyan.models.chat.tokens import SampleBuilder
 from banyan.models.failures import stream_failure
 from banyan.models.provider import OnDelta, Reply
 from banyan.models.reported import billed_cost, reported_count, reported_tokens
 from banyan.models.streams import stop_of
-
-Json = dict[str, Any]
 
 
 class CallNumbers:

@@ -5,15 +5,14 @@ out, so its reply is asked for whole, and its prompt's ids come from its own tem
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from banyan.core.events import TokenId
 from banyan.core.usage import Tokens
+from banyan.models.chat.messages import Json
 from banyan.models.provider import Sample
-
-Json = dict[str, Any]
 
 GIVE_IDS_LAST = ("sglang", "llamacpp")
 """To hang up on these servers would lose the ids."""

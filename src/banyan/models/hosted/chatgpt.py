@@ -6,9 +6,7 @@ renewal is never cancelled between spending the old token and saving the new one
 
 import asyncio
 import dataclasses
-import os
 import socket
-import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,6 +22,7 @@ from pydantic_ai.providers.openai_chatgpt import OpenAIChatGPTCredentials as Cre
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.text import one_line
+from banyan.guest.blobs import write_atomically
 from banyan.models.hosted.bearer import Bearer, Token
 from banyan.network.endpoint import Endpoint
 from banyan.network.http import HttpClient, read_body
@@ -157,12 +156,4 @@ def _read(path: Path) -> Credentials | None:
 
 
 def _write(path: Path, credentials: Credentials) -> None:
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=path.name)
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(msgspec.json.encode(credentials))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    write_atomically(path, msgspec.json.encode(credentials))

@@ -298,5 +298,5 @@ def open_hosted(
     selector, origin = f"{service.name}:{name}", sdk.endpoint.origin(name)
     info = limits.describe(replace(facts, listed=listed), selector, origin, notify)
     info = replace(info, compacts=bool(profile.get("supports_compaction_on_demand")))
-    cost = prices.cost_function(spec.price, None) if service.name == CHATGPT else facts.cost
+    cost = prices.cost_function(spec.price) if service.name == CHATGPT else facts.cost
     return HostedProvider(sdk, info, spec, cost)

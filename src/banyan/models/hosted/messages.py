@@ -19,7 +19,7 @@ from banyan.core.messages import (
     ToolResult,
 )
 from banyan.core.text import valid_unicode
-from banyan.models.history import CallIds, is_blank, never_blank
+from banyan.models.history import CallIds, is_blank, never_blank, sendable
 
 # The fields of a part that only its provider understands, and wants back.
 _OPAQUE_FIELDS = ("id", "signature", "provider_name", "provider_details")
@@ -33,23 +33,13 @@ def to_history(
     ids = CallIds()
     tool_names: dict[str, str] = {}
     pending: list[theirs.ModelRequestPart] = []
-    images: list[Image] = []
-
-    def show_images() -> None:
-        if images:
-            pending.append(_prompt("Images from the output above:", images))
-            images.clear()
-
-    for message in history:
+    for message in sendable(history):
         if isinstance(message, ToolResult):
             text, call_id = never_blank(valid_unicode(message.text)), ids.for_result(message.call_id)
             pending.append(theirs.ToolReturnPart(tool_names[message.call_id], text, call_id))
-            images += message.images
-            continue
-        show_images()
-        if not isinstance(message, AssistantMessage):
+        elif not isinstance(message, AssistantMessage):
             pending.append(_prompt(never_blank(valid_unicode(message.text)), message.images))
-        elif message.calls or not is_blank(message.text):
+        else:
             tool_names |= {call.id: call.name for call in message.calls}
             is_ours, keeps_ids = message.origin == origin, takes_own_ids and message.is_by(origin)
             parts = [part for ours in message.parts if (part := _to_part(ours, is_ours, ids, keeps_ids))]
@@ -58,7 +48,6 @@ def to_history(
                 translated.append(theirs.ModelRequest(pending))
                 pending = []
             translated.append(theirs.ModelResponse(parts, provider_name=author[0], model_name=author[1]))
-    show_images()
     return [*translated, theirs.ModelRequest(pending)] if pending else translated
 
 
