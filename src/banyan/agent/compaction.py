@@ -58,7 +58,7 @@ async def compact(
     else:
         summary = await summarise(
             None if profile.small else ask,  # A small model reads too slowly, and summarises too badly.
-            transcript.compacted.summary if transcript.compacted else "",
+            transcript.notes,
             transcript.entries[:start],
             window=round(model.window / model.token_ratio),
             max_tokens=summary_tokens,

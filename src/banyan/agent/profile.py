@@ -48,10 +48,7 @@ class Profile:
 
     @property
     def _switched_off(self) -> frozenset[str]:
-        lacking = {
-            "network": self.settings.no_network,
-            "context": self.hides_context,
-        }
+        lacking = {"network": self.settings.no_network, "context": self.hides_context}
         return frozenset((*self.settings.without, *(name for name in lacking if lacking[name])))
 
     @property

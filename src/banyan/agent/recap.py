@@ -68,10 +68,10 @@ class Recapper:
     async def _notes(self, block: AssistantMessage, tokens: int, upto: int, max_tokens: int) -> Summary:
         """Only this model can read an encrypted block, so it is asked now, while it is at hand."""
         transcript = self.session.transcript
-        wish = UserMessage(
+        prompt = UserMessage(
             f"Write notes on all of the conversation so far, in at most {max_tokens // 2} words."
         )
-        request = Request("compaction", render("summarise"), [wish], None, max_tokens * 2, recap=block)
+        request = Request("compaction", render("summarise"), [prompt], None, max_tokens * 2, recap=block)
         try:
             answer = await self.call(
                 ModelCall(request, transcript.last_event, tokens + request_tokens(request))
@@ -80,8 +80,7 @@ class Recapper:
             answer = None
         if answer and is_usable(answer, max_tokens):
             return Summary(fit(answer.message.text.strip(), max_tokens), mechanical=False)
-        earlier = transcript.compacted.summary if transcript.compacted else ""
-        return Summary(digest(earlier, transcript.entries[:upto], max_tokens), mechanical=True)
+        return Summary(digest(transcript.notes, transcript.entries[:upto], max_tokens), mechanical=True)
 
     async def _give_way(self, reason: str, *, for_good: bool) -> Recapped | None:
         self.model.compacts &= not for_good

@@ -133,6 +133,11 @@ class Transcript:
     def has_failed_since_reply(self) -> bool:
         return bool(self._stopped_at)
 
+    @property
+    def notes(self) -> str:
+        """The last compaction's summary."""
+        return self.compacted.summary if self.compacted else ""
+
     def request(self, thinking: str | None = None, cache_key: str | None = None, origin: str = "") -> Request:
         """For the model with this `origin`. Without one, any model can read it."""
         assert self.prompt, "a session fixes its prompt before its first step"

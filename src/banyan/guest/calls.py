@@ -12,7 +12,7 @@ from . import cells
 
 # A keyword that a helper lacks stands for the word of the same row that it has.
 _SYNONYMS: tuple[tuple[str, ...], ...] = (
-    ("timeout_s", "timeout", "timeout_seconds", "timeout_sec"),
+    ("timeout_s", "timeout", "timeout_seconds", "timeout_sec", "timeout_ms"),
     ("command", "cmd", "args", "script"),
     ("cwd", "workdir", "working_directory", "dir"),
     ("input", "stdin"),
@@ -31,7 +31,7 @@ _SYNONYMS: tuple[tuple[str, ...], ...] = (
     ("limit", "num_results", "max_results", "n", "lines"),
 )
 _ROW_OF = {word: row for row in _SYNONYMS for word in row}
-_SECONDS_IN = {"timeout_s": 1, "timeout_ms": 0.001}
+_SECONDS_IN = {"timeout_ms": 0.001}
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Adapter = Callable[[tuple[Any, ...], dict[str, Any]], Arguments]
@@ -92,8 +92,7 @@ class Helper:
 
     def _translated(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         for word in [each for each in kwargs if not self._takes(each)]:
-            row = _ROW_OF.get("timeout_s" if word == "timeout_ms" else word, ())
-            row += ("timeout_ms",) if "timeout_s" in row else ()
+            row = _ROW_OF.get(word, ())
             if meant := next((each for each in row if self._takes(each) and each not in kwargs), None):
                 value, scale = kwargs.pop(word), _SECONDS_IN.get(word, 1) / _SECONDS_IN.get(meant, 1)
                 kwargs[meant] = value if scale == 1 or value is None else value * scale

@@ -56,7 +56,7 @@ def apply(
         version = replace(
             first,
             **{name: getattr(lesson, name) for name in _TAKEN_OVER},
-            version=last.version + 1 if (last := lessons.last(first.id)) else 1,
+            version=lessons.next_version(first.id),
             status="active",
             refinement=refinement,
             trigger=writer.trigger,

@@ -120,7 +120,7 @@ def _version(lessons: Lessons, writer: Writer, edit: Edit, refinement: str) -> L
     draft = replace(
         base,
         **given,
-        version=last.version + 1 if (last := lessons.last(base.id)) else 1,
+        version=lessons.next_version(base.id),
         deleted=edit.action == "delete",
         refinement=refinement,
         author=writer.author,
@@ -177,13 +177,11 @@ def _nearest(lessons: Lessons, viewer: Viewer, edit: Edit) -> tuple[Lesson | Non
 
 
 def _rivals(lessons: Lessons, writer: Writer, draft: Lesson) -> list[str]:
-    return [
-        f"another run proposes {rival.id}@{rival.version}"
-        for rival in filter(None, [lessons.last(draft.id)])
-        if rival.status == "pending"
-        and rival.tree != writer.viewer.tree
-        and (rival.content, rival.code) != (draft.content, draft.code)
-    ]
+    rival = lessons.last(draft.id)
+    if not rival or rival.status != "pending" or rival.tree == writer.viewer.tree:
+        return []
+    differs = (rival.content, rival.code) != (draft.content, draft.code)
+    return [f"another run proposes {rival.id}@{rival.version}"] if differs else []
 
 
 def _repeats(lessons: Lessons, draft: Lesson) -> list[str]:

@@ -33,8 +33,8 @@ class Amount(NamedTuple):
         limits = settings.max_tokens, settings.max_cost, settings.max_steps, settings.max_turns
         return cls(*(math.inf if limit is None else limit for limit in limits))
 
-    def plus(self, other: "Amount", sign: int = 1) -> "Amount":
-        return Amount(*(mine + sign * theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: "Amount") -> "Amount":
+        return Amount(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class Demand(NamedTuple):

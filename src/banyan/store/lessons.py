@@ -50,12 +50,19 @@ class Lessons:
         self._share(lesson.id)
 
     def decide(self, lesson: Lesson, why: str, **changes: Any) -> Lesson:
-        """Change a version's status or flags, and note why."""
+        """Change a version's status, flags, tree or owner, and note why."""
         line = f"{time.strftime('%Y-%m-%d %H:%M')} {why}"
         decided = msgspec.structs.replace(lesson, history=(*lesson.history, line), **changes)
         self._db.execute(
-            "UPDATE lessons SET status = ?, body = ? WHERE id = ? AND version = ?",
-            (decided.status, msgspec.json.encode(decided), lesson.id, lesson.version),
+            "UPDATE lessons SET status = ?, tree = ?, owner = ?, body = ? WHERE id = ? AND version = ?",
+            (
+                decided.status,
+                decided.tree,
+                decided.owner,
+                msgspec.json.encode(decided),
+                lesson.id,
+                lesson.version,
+            ),
         )
         self._share(lesson.id)
         return decided
@@ -103,15 +110,6 @@ class Lessons:
         """The project's folder was renamed, and its lessons go with it."""
         for lesson in self._where("owner = ?", old):
             self.decide(lesson, f"its project moved from {old}", owner=new)
-        self._db.execute("UPDATE lessons SET owner = ? WHERE owner = ?", (new, old))
-
-    def hand_over(self, lesson: Lesson, why: str, **changes: Any) -> None:
-        """As `decide`, for a change of the tree or of the owner."""
-        moved = self.decide(lesson, why, **changes)
-        self._db.execute(
-            "UPDATE lessons SET tree = ?, owner = ? WHERE id = ? AND version = ?",
-            (moved.tree, moved.owner, lesson.id, lesson.version),
-        )
 
     def revision(self) -> int:
         """Grows with every change. It is 0 while there has never been a lesson."""
@@ -174,6 +172,9 @@ class Lessons:
 
     def last(self, lesson: str) -> Lesson | None:
         return next(iter(self._where("id = ? ORDER BY version DESC LIMIT 1", lesson)), None)
+
+    def next_version(self, lesson: str) -> int:
+        return last.version + 1 if (last := self.last(lesson)) else 1
 
     def of_persons(self, viewer: Viewer, kind: Kind) -> list[Lesson]:
         """Those that the viewer sees and a person wrote."""

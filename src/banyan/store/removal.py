@@ -9,7 +9,7 @@ from banyan.core.tasks import give_way
 from banyan.store import schema
 from banyan.store.lessons import Lessons
 from banyan.store.log import Log
-from banyan.store.search import few, unindex
+from banyan.store.search import batch_of_texts, unindex
 
 _PAGES_AT_ONCE, _MERGED_AT_ONCE = 500, 100
 _FEW_EVENTS = 2000
@@ -101,7 +101,7 @@ async def _drop_unused_bulks(log: Log) -> bool:
 def _drop_some(log: Log, tree: str) -> int:
     db = log.db
     with log.transaction():
-        rows = few(db, "tree = ? ORDER BY id", tree)
+        rows = batch_of_texts(db, "tree = ? ORDER BY id", tree)
         unindex(log, rows)
         db.executemany("DELETE FROM events WHERE seq = ?", [row[:1] for row in rows])
         # SQLite uses the highest row numbers again.

@@ -47,7 +47,7 @@ def text_of(event: ev.Event) -> str:
 
 def index_some(log: Log) -> bool:
     """Index the next few events. Returns whether there were any."""
-    rows = few(log.db, "seq > (SELECT seq FROM indexed) ORDER BY seq")
+    rows = batch_of_texts(log.db, "seq > (SELECT seq FROM indexed) ORDER BY seq")
     if rows:
         with log.transaction():
             for seq, text in rows:
@@ -59,7 +59,7 @@ def index_some(log: Log) -> bool:
     return bool(rows)
 
 
-def few(db: sqlite3.Connection, condition: str, *values: object) -> list[tuple[int, str | None]]:
+def batch_of_texts(db: sqlite3.Connection, condition: str, *values: object) -> list[tuple[int, str | None]]:
     """As many events as can be indexed in a moment: the `seq` and text of each, or None for a long text."""
     found: list[tuple[int, str | None]] = []
     work = 0
@@ -76,7 +76,7 @@ def few(db: sqlite3.Connection, condition: str, *values: object) -> list[tuple[i
 
 
 def unindex(log: Log, rows: Iterable[tuple[int, str | None]]) -> None:
-    """`rows` are from `few`, of events that are about to be deleted."""
+    """`rows` are from `batch_of_texts`, of events that are about to be deleted."""
     (last,) = log.db.execute("SELECT seq FROM indexed").fetchone()
     for seq, text in rows:
         if text is None:

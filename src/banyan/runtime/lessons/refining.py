@@ -169,9 +169,6 @@ def _can_spare(session: Session, model: PacedModel) -> bool:
         return False
     if min(settings.max_concurrency, model.info.max_concurrency or math.inf) < 2:
         return False
-    if settings.max_tokens is None and settings.max_cost is None:
-        return True
     size = session.transcript.tokens(model.token_ratio) + model.window // 3
     most = Demand(2 * size, 0, model.provider.cost_usd, 0, 0).at(2 * model.max_output_tokens)
-    left = session.account.limit.plus(session.account.spent, -1)
-    return most.tokens <= left.tokens and most.cost <= left.cost
+    return session.account.has_room_for(most)

@@ -86,15 +86,18 @@ async def call_request(session: Session, module: str, version: str, is_first: bo
     if not (source := await source_request(session, module)):
         raise UsageError(f"The skill {module} has been withdrawn. Do not use it.")
     if is_first:
-        skill = _skill(session, module)
-        await session.persist(ev.SkillCalled(module, skill.id if skill else None, cause=session.cell))
+        await _note_call(session, module, failed=False)
     return source if source["version"] != version else None
 
 
 async def failed_request(session: Session, module: str) -> None:
+    await _note_call(session, module, failed=True)
+
+
+async def _note_call(session: Session, module: str, *, failed: bool) -> None:
     skill = _skill(session, module)
     await session.persist(
-        ev.SkillCalled(module, skill.id if skill else None, failed=True, cause=session.cell)
+        ev.SkillCalled(module, skill.id if skill else None, failed=failed, cause=session.cell)
     )
 
 

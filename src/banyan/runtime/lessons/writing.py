@@ -98,7 +98,7 @@ def keep_only(root: Session, winner: str | None) -> None:
             elif attempt.id == winner and (is_standing or has_lost):
                 is_trusted = lesson.scope == "session" or (root.settings.learn == "auto" and not lesson.flags)
                 status = "active" if is_trusted or lesson.status == "active" else "pending"
-                lessons.hand_over(
+                lessons.decide(
                     lesson,
                     f"{attempt.name} was chosen",
                     tree=root.id,

@@ -29,12 +29,9 @@ def respelled(entry: dict[str, Any]) -> dict[str, Any]:
                 if value is not None
             }
     values = {_KEYS[key]: value for key, value in values.items() if key in _KEYS} | values
-    if (
-        isinstance(words := values.get("command"), list)
-        and words
-        and isinstance(values.get("args", []), list)
-    ):
-        values |= {"command": words[0], "args": [*words[1:], *values.get("args", [])]}
+    words, args = values.get("command"), values.get("args", [])
+    if isinstance(words, list) and words and isinstance(args, list):
+        values |= {"command": words[0], "args": [*words[1:], *args]}
     if isinstance(kind := values.get("type"), str):
         values["type"] = _TYPES.get(kind.lower(), kind)
     if values.get("enabled") is False:
@@ -54,17 +51,11 @@ def respelled(entry: dict[str, Any]) -> dict[str, Any]:
             if isinstance(each, dict) and each.get("approval_mode") == "prompt"
         ]
         values.setdefault("approval", asked or False)
-    if isinstance(names := values.get("env_vars"), list) and isinstance(values.get("env", {}), dict):
-        values["env"] = {name: f"${{{name}:-}}" for name in names if isinstance(name, str)} | values.get(
-            "env", {}
-        )
-    if isinstance(named := values.get("env_http_headers"), dict) and isinstance(
-        values.get("headers", {}), dict
-    ):
-        values["headers"] = {header: f"${{{name}}}" for header, name in named.items()} | values.get(
-            "headers", {}
-        )
-
+    env, headers = values.get("env", {}), values.get("headers", {})
+    if isinstance(names := values.get("env_vars"), list) and isinstance(env, dict):
+        values["env"] = {name: f"${{{name}:-}}" for name in names if isinstance(name, str)} | env
+    if isinstance(named := values.get("env_http_headers"), dict) and isinstance(headers, dict):
+        values["headers"] = {header: f"${{{name}}}" for header, name in named.items()} | headers
     oauth = values["oauth"] if isinstance(values.get("oauth"), dict) else {}
     scopes = oauth.get("scopes") or oauth.get("scope") or values.get("scopes")
     values["oauth"] = {
