@@ -15,6 +15,7 @@ from banyan.evals.running.wire import read_call
 from support.model_server import ModelServer
 from support.providers import KEY, ROUTES
 from support.script import cell, reply
+from support.trees import exported
 
 CODE, SCHEMA = '{"code": "6 * 7"}', {"type": "object"}
 
@@ -85,3 +86,14 @@ def test_a_tool_loop_becomes_one_session_and_another_call_its_child(request_of, 
     assert (json.loads(call.arguments), call.id) == (json.loads(CODE), call_id)
     assert (result.call_id, result.output) == (call_id, "42")
     assert "It is 42." in (tmp_path / "atif").read_text()
+
+
+@pytest.mark.parametrize("text", ["*** Begin Patch", '{"code": "cut o', "[1]"])
+def test_a_call_whose_input_is_no_object_can_be_exported(text):
+    overheard, played = Overheard("theirs", "/work", Settings()), Played(ending="scored")
+    made = {"type": "custom_tool_call", "call_id": "a", "name": "apply_patch", "input": text}
+    asked = read_call("/responses", {}, b'{"input": "Mend it."}')
+    overheard.add(asked, json.dumps({"output": [made]}).encode(), Usage(), None, 1)
+    overheard.finish(played)
+    [call] = json.loads(exported("atif", played.events))["steps"][-1]["tool_calls"]
+    assert call["arguments"] == {"input": text}

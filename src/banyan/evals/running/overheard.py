@@ -15,7 +15,7 @@ from banyan.core.text import valid_unicode
 from banyan.core.usage import Usage
 from banyan.evals.results import Ending
 from banyan.evals.running.handover import Played
-from banyan.evals.running.wire import HarnessCall, objects_in
+from banyan.evals.running.wire import HarnessCall, json_object, objects_in
 from banyan.runtime.setup import names
 
 E = TypeVar("E", bound=ev.Event)
@@ -152,13 +152,19 @@ def _pieces_of_object(node: Mapping[str, Any], role: str) -> Iterator[_Piece]:
     elif "function" in node or kind == "tool_use" or kind.endswith("_call"):
         call = node["function"] if isinstance(node.get("function"), dict) else node
         arguments = call.get("arguments") or call.get("input") or {}
-        yield ToolCall(call_id, _text(call.get("name") or kind), _text(arguments))
+        yield ToolCall(call_id, _text(call.get("name") or kind), _as_object(arguments))
     elif kind != "reasoning":
         yield from _pieces([node.get("text"), node.get("content"), node.get("tool_calls")], role)
 
 
 def _text(value: object) -> str:
     return valid_unicode(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _as_object(arguments: object) -> str:
+    """A history holds a call's arguments as a JSON object, but a harness's tool may take any text."""
+    text = _text(arguments)
+    return text if text == "{}" or json_object(text.encode()) else _text({"input": arguments})
 
 
 def _reply_of(content: bytes) -> list[Any]:

@@ -42,7 +42,7 @@ def read_call(path: str, headers: Mapping[str, str], content: bytes) -> HarnessC
     advice = f"Banyan's proxy takes JSON for one reply at {', '.join(f'/v1{each}' for each in _APIS)}."
     if api not in _APIS:
         raise NotACall(advice)
-    body = _parsed(content)
+    body = json_object(content)
     if not body or body.get("n") not in (None, 1):
         raise UsageError(advice)
     asked = [body.pop(name) for name in _APIS[api] if isinstance(body.get(name), int)]
@@ -114,10 +114,10 @@ def reported(content: bytes) -> Reported:
 def objects_in(content: bytes) -> list[dict[str, Any]]:
     """The events of a stream, or a whole reply."""
     splitter = EventSplitter()
-    return list(map(_parsed, (*splitter.feed(content), *splitter.finish(), content)))
+    return list(map(json_object, (*splitter.feed(content), *splitter.finish(), content)))
 
 
-def _parsed(data: bytes) -> dict[str, Any]:
+def json_object(data: bytes) -> dict[str, Any]:
     """Empty unless it is a JSON object."""
     with suppress(ValueError, RecursionError):
         if isinstance(found := json.loads(data), dict):
