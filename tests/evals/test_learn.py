@@ -102,6 +102,12 @@ print(context)
     assert "used once before" in cli("learn", "tasks.jsonl", "--out", "again", code=2)[1]
 
 
+def test_the_command_that_goes_on_keeps_the_choices_that_the_folder_lacks(cli):
+    write_tasks(cli)
+    said = learn(cli, "--rounds", "1", "--for-cost", "--max-tokens", "1", code=3)[1]
+    assert said.strip().endswith(f"banyan learn out --rounds 1 --for-cost --home {cli.home}")
+
+
 def test_a_killed_study_goes_on_and_pays_for_no_attempt_twice(cli):
     write_tasks(cli)
     latch, usual = Latch(), script(RULE)

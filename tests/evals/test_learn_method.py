@@ -143,6 +143,18 @@ async def test_a_cheaper_way_is_shown_only_if_it_is_no_worse():
     assert (await world(0.8).learn(for_cost=True)).verdict == "not shown"
 
 
+async def test_to_get_no_score_is_no_gain_where_scores_are_negative():
+    world = World(0, useless)
+
+    async def attempt(entries):
+        lost = Attempt(arm="", task="", repeat=0, seed=0, ending="scored", score=-5)
+        return [None if entry.lessons else lost for entry in entries]
+
+    world.attempt, world.study.best = attempt, (lesson("breaks_the_scorer"),)
+    await Method(world.study, world, Screen(world.tasks, (), ()), None, most_rounds=8).test()
+    assert (world.study.verdict, world.study.test.better) == ("not shown", 0)
+
+
 def test_the_split_obeys_columns_and_keeps_groups_and_copies_together():
     grouped = [
         Task(id=str(n), prompt=f"q{n}", tags={"group": str(n // 3), **({"split": "test"} if n == 0 else {})})

@@ -130,7 +130,7 @@ async def _carry_out(
     from banyan.cli.eval_progress import EvaluationProgress
     from banyan.evals import reports
 
-    again = shlex.join(["banyan", "eval", name, os.path.relpath(out), *(["--ray", ray] if ray else [])])
+    again = command_to_resume(f"eval {name}", out, ray)
     base.cancel_on_signals()
     try:
         with closing(EvaluationProgress()) as progress:
@@ -143,6 +143,13 @@ async def _carry_out(
     else:
         show(reports.summary(out))
     return _conclude(summary, out, again)
+
+
+def command_to_resume(name: str, folder: Path, ray: str | None, *options: str) -> str:
+    """`ray` and `options` are what the folder does not keep."""
+    return f"banyan {name} " + shlex.join(
+        [os.path.relpath(folder), *options, *(["--ray", ray] if ray else [])]
+    )
 
 
 def _conclude(summary: "EvaluationEnd", out: Path, again: str) -> int:

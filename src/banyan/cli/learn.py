@@ -1,8 +1,6 @@
 """`banyan learn`."""
 
 import asyncio
-import os
-import shlex
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -12,7 +10,7 @@ import click
 
 from banyan.api.client import origin
 from banyan.cli import base, evals, task_sources
-from banyan.cli.base import ValidText, ask, command, say, show, show_json
+from banyan.cli.base import ValidText, advise, ask, command, say, show, show_json
 from banyan.core import commands
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.lessons import Lesson, Proof
@@ -20,6 +18,7 @@ from banyan.core.lessons import Lesson, Proof
 if TYPE_CHECKING:
     from banyan.evals.learn.record import Study
 
+_USUAL_ROUNDS = 8
 _NOT_OF_LEARNING = ("target", "repeats", "arms", "continual", "lessons", "home")
 
 
@@ -37,7 +36,11 @@ _NOT_OF_LEARNING = ("target", "repeats", "arms", "continual", "lessons", "home")
     "--teacher", metavar="MODEL", help="The model that writes lessons. Default: the one that uses them."
 )
 @click.option(
-    "--rounds", type=click.IntRange(1), default=8, metavar="N", help="The most candidates to try. Default: 8."
+    "--rounds",
+    type=click.IntRange(1),
+    default=_USUAL_ROUNDS,
+    metavar="N",
+    help=f"The most candidates to try. Default: {_USUAL_ROUNDS}.",
 )
 @click.option("--for-cost", is_flag=True, help="Go on when every task passes, to look for a cheaper way.")
 async def learn(
@@ -90,15 +93,17 @@ async def learn(
         for_cost=for_cost,
         ray=ray,
     )
-    again = shlex.join(["banyan", "learn", os.path.relpath(folder), *(["--ray", ray] if ray else [])])
+    options = [] if rounds == _USUAL_ROUNDS else ["--rounds", str(rounds)]
+    options += ["--for-cost"] if for_cost else []
+    again = evals.command_to_resume("learn", folder, ray, *options)
     try:
         with closing(StudyProgress()) as progress:
             study = await conduct.learn(config, brief, progress, lambda study: _adopt(study, folder))
     except asyncio.CancelledError:
-        say(f"Stopped. Go on with: {again}")
+        advise(f"Stopped. Go on with: {again}")
         return 130
     except OutOfBudget as error:
-        say(f"{error} To go on, give a higher --max-tokens or --max-cost to: {again}")
+        advise(f"{error} To go on, give a higher --max-tokens or --max-cost to: {again}")
         return 3
     except UsageError:
         raise
@@ -143,7 +148,7 @@ def _conclude(study: "Study", folder: Path, as_json: bool) -> None:
     if not as_json:
         show(report.in_terminal(study))
     if study.refinement:
-        say(f"It became the project's lessons. To take it back: banyan lessons revert {study.refinement}")
+        advise(f"It became the project's lessons. To take it back: banyan lessons revert {study.refinement}")
     elif (candidates := folder / "candidates").exists():
         say(f"The project's lessons are as they were. The candidates are in {candidates}")
     say(f"Spent {report.amount(study.spent)}. The page is {page}")

@@ -115,7 +115,9 @@ class Method:
             bench.note(
                 f"Test tasks that lack a score: {len(unscored)}. If only the learned set lacks it, that is a 0."
             )
-        after = {task: after.get(task) or replace(each, score=0) for task, each in before.items()}
+        # Where scores can be negative, a 0 would be a gain.
+        missed = {task: replace(each, score=min(0, score_of(each))) for task, each in before.items()}
+        after = {task: after.get(task) or missed[task] for task in before}
         if not after:
             raise BanyanError("No task of the test has a score.")
         pairs = Pairs(before, after, study.split.test_groups)
