@@ -93,6 +93,14 @@ def test_the_attempts_of_a_run_can_be_scored_again_and_a_failure_is_no_zero(cli)
     assert [line["score"] for line in lines] == [None, 1, None, None]
 
 
+def test_a_saved_attempt_that_changed_protected_files_keeps_its_zero(cli):
+    write(cli.project, {"tasks.csv": "id,prompt,answer,protect\none,root,Paris,key"})
+    cli.server.script = roles(root=[cell("!touch key"), reply("Paris")])
+    cli(*RUN)
+    assert [(each.score, each.response) for each in attempts(cli)] == [(0, "Paris")]
+    assert [line["score"] for line in cli.json("eval", "score", "tasks.csv", "out/attempts.jsonl")] == [0]
+
+
 def test_what_the_provider_failed_inside_a_scored_attempt_is_reported(cli):
     refused = http_error(401, {"error": {"message": "Bad key."}})
     answers = iter([http_error(503, {"error": {"message": "Busy."}}), reply("fine"), refused])

@@ -13,7 +13,7 @@ from banyan.core.settings import Settings
 from banyan.core.text import valid_unicode
 from banyan.evals.benchmark import Benchmark
 from banyan.evals.grading import SandboxGrader, checked_score, describe
-from banyan.evals.results import Slot, is_failure
+from banyan.evals.results import CHANGED_PROTECTED_FILES, Slot, is_failure
 from banyan.evals.running.judge import Judge
 from banyan.guest.text import NotTextError, read_text
 from banyan.measurement.task_files import json_rows
@@ -59,6 +59,8 @@ async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -
                     return ScoredLine(None, place, note="A later line replaces it.")
                 if is_failure(row["ending"]) and not row.get("unscored"):
                     return ScoredLine(None, place, note="The attempt failed.")
+                if str(row.get("reason")).endswith(CHANGED_PROTECTED_FILES):
+                    return ScoredLine(0.0, place, note=CHANGED_PROTECTED_FILES)
                 row = row | {"id": row["task"]}
             async with slots:
                 score = checked_score(await benchmark.score_saved(row, grader))
