@@ -84,6 +84,9 @@ def test_unsupported_tasks_can_be_left_out(tmp_path):
     assert [task.id for task in open_benchmark(str(tmp_path), None, {"skip_unsupported": True}).tasks()] == [
         "fine"
     ]
+    assert len([*open_benchmark(str(tmp_path), None, {"skip_unsupported": "FALSE"}).tasks()]) == 2
+    with pytest.raises(UsageError, match="skip_unsupported cannot be 'no'"):
+        open_benchmark(str(tmp_path), None, {"skip_unsupported": "no"})
 
 
 def test_a_reward_is_a_finite_number_or_the_named_one_of_several():
@@ -99,6 +102,11 @@ def test_a_reward_is_a_finite_number_or_the_named_one_of_several():
     ]:
         with pytest.raises(BanyanError, match=f"reward.{name}"):
             read_reward(f"reward.{name}", text, key="reward")
+
+
+def test_another_figure_never_stands_in_for_the_one_that_was_named():
+    with pytest.raises(BanyanError, match="has build_errors, and no accuracy"):
+        read_reward("reward.json", '{"build_errors": 1}', key="accuracy")
 
 
 @pytest.mark.parametrize("image", ["chart.PNG", "https://example.com/a", "--privileged", "a b"])

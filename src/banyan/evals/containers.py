@@ -117,6 +117,8 @@ class TaskContainer:
     """The agent's user and group, as numbers."""
     log: list[str] = field(default_factory=list)
     """The output of what `run` ran."""
+    chosen_no_network: bool | None = None
+    """What the person chose, if anything. It also holds for any further container that the scorer opens."""
     is_agent_done: bool = False
     _start: str | None = None
 

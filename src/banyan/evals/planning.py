@@ -115,6 +115,7 @@ class EvaluationPlan:
             command=arm.command,
             metered=arm.metered,
             is_reference=arm.is_reference,
+            chosen_no_network=self._tables[name].get("no_network"),
             judge=self._judge,
             secrets=self._secrets,
             lessons=self._lessons.get(name, ()),

@@ -65,6 +65,34 @@ def test_the_reference_arm_checks_a_suite_and_honours_its_configs(cli):
     assert cli.server.requests == []
 
 
+def podman_after(cli, line):
+    """Put a `podman` on the PATH that first runs this line of shell."""
+    (folder := cli.root / "bin").mkdir()
+    (folder / "podman").write_text(f'#!/bin/sh\n{line}\nexec {shutil.which("podman")} "$@"\n')
+    (folder / "podman").chmod(0o755)
+    cli.env["PATH"] = f"{folder}:{cli.env['PATH']}"
+
+
+def test_no_network_holds_for_a_verifier_that_alone_asks_for_it(cli):
+    config = '[agent]\nnetwork_mode = "no-network"\n[verifier]\nenvironment_mode = "separate"'
+    task = harbor_task(cli.project / "task", config=config)
+    podman_after(cli, f'[ $1 != create ] || echo "$@" >>{cli.root}/created')
+    cli("eval", "run", task, "--arm", "oracle", "--no-network")
+    assert ["--network=none" in line for line in (cli.root / "created").read_text().splitlines()] == [
+        True,
+        True,
+    ]
+
+
+def test_an_artifact_that_cannot_be_copied_gives_no_zero(cli):
+    config = 'artifacts = ["/app/absent", "/app/total.txt"]\n[verifier]\nenvironment_mode = "separate"'
+    task = harbor_task(cli.project / "task", config=config)
+    podman_after(cli, 'case "$1 $2" in "cp "*:/app/total.txt) exit 125; esac')
+    cli("eval", "run", task, "--out", "out", "--arm", "oracle", "--retries", 0, code=1)
+    [attempt] = read(cli.project / "out")[1]
+    assert attempt.score is None and "/app/total.txt" in attempt.reason
+
+
 def test_an_agent_solves_a_task_in_an_image_without_python_and_its_patch_is_exported(cli):
     docker = f"RUN git init -q && git add . && {GIT} commit -qm start && touch built && rm -r /usr/bin/python3* /usr/lib/python3*"
     task = harbor_task(

@@ -19,12 +19,14 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.text import listing, one_line
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Image, Ran, Score, Task
 from banyan.evals.benchmarks.harbor_config import EnvironmentTable, TaskConfig, read_config, unsupported
+from banyan.evals.benchmarks.needs import switch
 from banyan.evals.benchmarks.verifying import tail
 from banyan.evals.containers import ContainerGrader, TaskContainer, open_container, referred_to, resolved
 from banyan.guest.text import NotTextError, read_text
 
 # Marks that keep a benchmark out of training data. Harbor does not show them to agents.
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
+_USUAL_KEY = "reward"
 _LOGS = "mkdir -p /logs/agent /logs/artifacts /logs/verifier && chmod 777 /logs/agent /logs/artifacts /logs/verifier"
 _REWARD = """cd /logs/verifier || exit
 for name in reward.json reward.txt; do [ -f $name ] && echo $name && exec head -c 100000 $name; done; exit 1"""
@@ -48,10 +50,11 @@ class HarborTasks(Benchmark):
     """`reward` names the score in a `reward.json`. With `build`, a Dockerfile comes before a `docker_image`."""
 
     def __init__(
-        self, data: Path, reward: str = "reward", build: bool = False, skip_unsupported: bool = False
+        self, data: Path, reward: str = _USUAL_KEY, build: bool = False, skip_unsupported: bool = False
     ) -> None:
         super().__init__(data)
-        self.reward, self.build, self._skips = str(reward), bool(build), bool(skip_unsupported)
+        self.reward, self.build = str(reward), switch("build", build)
+        self._skips = switch("skip_unsupported", skip_unsupported)
 
     def tasks(self) -> Iterable[Task]:
         assert self.data
@@ -171,8 +174,9 @@ class _Trial(Episode):
         same = msgspec.structs.replace(table, docker_image=config.environment.docker_image)
         image = own or self.benchmark.image(self._folder, same, "environment")
         assert image
-        is_cut_off_by_person = inside.settings.no_network and config.agent_network == "public"
-        no_network = is_cut_off_by_person or config.verifier_network != "public"
+        no_network = inside.chosen_no_network
+        if no_network is None:
+            no_network = config.verifier_network != "public"
         settings = msgspec.structs.replace(inside.settings, no_network=no_network)
         async with open_container(self.task, image, settings, inside.claim) as apart:
             apart.log = inside.log
@@ -214,9 +218,9 @@ def read_reward(name: str, text: str, *, key: str) -> Score:
         raise BanyanError(f"The verifier's {name} holds no reward: {one_line(text, 200)!r}.")
     if isinstance(found, float):
         return Score(found)
-    if key not in found and len(found) > 1:
+    if key not in found and (len(found) > 1 or key != _USUAL_KEY):
         raise BanyanError(
-            f"The verifier's {name} has {listing(found)}. Name the score with --option reward=NAME."
+            f"The verifier's {name} has {listing(found)}, and no {key}. Name the score with --option reward=NAME."
         )
     figures = {each: float(value) for each, value in found.items()}
     return Score(figures.pop(key if key in figures else next(iter(figures))), figures)
@@ -250,6 +254,8 @@ async def _hand_over(agents: TaskContainer, verifiers: TaskContainer, source: st
             await asyncio.to_thread(_copy_plain_files, made, plain, path.name)
             await verifiers.container.require("take an artifact", 'mkdir -p "$1"', str(path.parent))
             await verifiers.container.unpack(plain, str(path.parent))
+        else:  # If the copy failed, the verifier would take that for the agent's failure.
+            await agents.container.require(f"hand over {path}", '[ ! -e "$1" ]', str(path))
 
 
 def _copy_plain_files(source: IO[bytes], target: IO[bytes], top: str) -> None:

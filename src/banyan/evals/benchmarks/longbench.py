@@ -7,8 +7,9 @@ from pathlib import Path
 
 from banyan.core.errors import UsageError
 from banyan.evals.benchmark import Grader, Score, Task
+from banyan.evals.benchmarks.needs import choice, switch
 from banyan.evals.benchmarks.replies import f1, ndcg
-from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, choice, read_rows, some, switch
+from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, read_rows, some
 
 _PLACES = {"$Q$": "question", **{f"$C_{letter}$": f"choice_{letter}" for letter in "ABCD"}}
 _OWN_PROMPT = (

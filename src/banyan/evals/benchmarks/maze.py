@@ -12,7 +12,6 @@ from banyan.core.units import parse_count
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
 from banyan.evals.benchmarks import needs
 from banyan.evals.benchmarks.game_process import GameProcess, GameReply, started
-from banyan.evals.benchmarks.sources import choice
 
 _VIEWS = ("top", "top-diagonal", "diagonal", "side-diagonal", "side")
 _DIRECTIONS = ("up", "down", "left", "right")
@@ -50,7 +49,7 @@ class MazeBench(Benchmark):
             raise UsageError("MazeBench takes no data: its world comes with the mazebench package.")
         super().__init__()
         self._rooms = list(dict.fromkeys(map(_room, needs.words(rooms))))
-        self._actions, self._view = parse_count(actions), choice("view", view, _VIEWS)
+        self._actions, self._view = parse_count(actions), needs.choice("view", view, _VIEWS)
         self._replays = asyncio.Semaphore(_REPLAYS_AT_ONCE)
         if not self._rooms or not self._actions:
             raise UsageError("MazeBench needs at least one room and one action.")
@@ -228,4 +227,4 @@ def _room(name: str) -> str:
 
 
 def _direction(word: str) -> str:
-    return choice("direction", word, _DIRECTIONS)
+    return needs.choice("direction", word, _DIRECTIONS)

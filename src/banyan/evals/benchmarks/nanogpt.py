@@ -15,7 +15,6 @@ from banyan.core.errors import UsageError
 from banyan.core.units import parse_count, parse_duration
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Score, Task
 from banyan.evals.benchmarks import needs
-from banyan.evals.benchmarks.sources import choice
 from banyan.evals.benchmarks.verifying import VerifiedEpisode
 from banyan.guest.text import NotTextError, read_text
 
@@ -138,7 +137,7 @@ class NanoGPT(Benchmark):
         progress_every: float | str = "1m",
     ) -> None:
         super().__init__(data)
-        rule = choice("rule", rule, list(_RULES))
+        rule = needs.choice("rule", rule, list(_RULES))
         self._gold = {"rule": rule, "baseline": parse_count(baseline), "loss_field": loss_field}
         self._every_s = parse_duration(progress_every)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from banyan.core.errors import UsageError
 from banyan.evals.benchmark import Grader, Score, Task
+from banyan.evals.benchmarks.needs import choice
 from banyan.evals.benchmarks.replies import ndcg, without_thinking
-from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, choice, read_rows
+from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, read_rows
 from banyan.guest.text import read_text
 
 _DEPTH = 10

@@ -10,8 +10,9 @@ from pathlib import Path
 from banyan.core.errors import UsageError
 from banyan.core.units import parse_count
 from banyan.evals.benchmark import Grader, Score, Task
+from banyan.evals.benchmarks.needs import choice
 from banyan.evals.benchmarks.replies import f1
-from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, choice, read_rows, some
+from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, read_rows, some
 
 _SPLITS = ("test", "validation")
 _TEXT = "context_window_text"

@@ -20,7 +20,6 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.units import parse_duration
 from banyan.evals.benchmark import Benchmark, Episode, Grader, Ran, Score, Task
 from banyan.evals.benchmarks import needs
-from banyan.evals.benchmarks.sources import choice
 from banyan.evals.benchmarks.verifying import VerifiedEpisode, tail
 from banyan.guest.text import read_text
 
@@ -70,7 +69,7 @@ class PmppHard(Benchmark):
         progress_every: float | str = "10m",
     ) -> None:
         super().__init__(data)
-        self._kinds = [choice("kinds", kind, _KINDS) for kind in needs.words(kinds)]
+        self._kinds = [needs.choice("kinds", kind, _KINDS) for kind in needs.words(kinds)]
         self._python = python
         self._make = shlex.join(["make", f"PY={python}", f"NVCCFLAGS=-O3 -std=c++17 -arch={arch}"])
         self._every_s = parse_duration(progress_every)

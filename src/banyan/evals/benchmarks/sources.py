@@ -1,18 +1,17 @@
 """Published data sets: their files, from Hugging Face or a local copy, and their rows, one at a time."""
 
-import importlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar, TextIO
 
 from banyan.core.errors import UsageError
 from banyan.core.text import listing, one_line
 from banyan.evals.benchmark import Benchmark, Grader, Score, Task
+from banyan.evals.benchmarks.needs import require
 from banyan.guest.text import read_text
 
 Row = Mapping[str, Any]
@@ -107,27 +106,6 @@ def some(tasks: Iterable[Task], wanted: str) -> Iterator[Task]:
         yield task
     if empty:
         raise UsageError(f"The data has no {wanted}.")
-
-
-def choice(option: str, value: object, allowed: Sequence[str]) -> str:
-    """The allowed spelling of an option's value."""
-    for each in allowed:
-        if each.lower() == str(value).lower():
-            return each
-    raise UsageError(f"{option} cannot be {value!r}. Choose from {listing(allowed)}.")
-
-
-def switch(option: str, value: object) -> bool:
-    return choice(option, value, ("true", "false")) == "true"
-
-
-def require(module: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UsageError(
-            f"This needs {module}. Install it with: pip install 'banyan-agent[{extra}]'"
-        ) from error
 
 
 def decoded(value: Any) -> Any:

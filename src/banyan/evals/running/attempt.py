@@ -167,6 +167,7 @@ class Attempter:
         if task.image:
             opening = open_container(task, task.image, settings, workspace.parent)
             self._inside = await stack.enter_async_context(opening)
+            self._inside.chosen_no_network = self._spec.chosen_no_network
             if task.workspace:
                 await self._inside.put(workspace, self._inside.workdir)
         return self._inside

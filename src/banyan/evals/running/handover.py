@@ -33,6 +33,8 @@ class AttemptSpec:
     metered: bool = True
     is_reference: bool = False
     """The task's own solution runs in place of an agent."""
+    chosen_no_network: bool | None = None
+    """What the person chose, if anything. In `settings` it cannot be told from what the task asks for."""
     judge: Settings | None = None
     not_copied: tuple[str, ...] = ()
     lessons: tuple[Lesson, ...] = ()

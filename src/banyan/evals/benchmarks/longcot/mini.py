@@ -12,15 +12,8 @@ from banyan.evals.benchmark import Grader, Score, Task
 from banyan.evals.benchmarks.longcot import answers, maths, puzzles
 from banyan.evals.benchmarks.longcot.instances import problem_in
 from banyan.evals.benchmarks.longcot.reading import Solution
-from banyan.evals.benchmarks.sources import (
-    PublishedBenchmark,
-    Row,
-    choice,
-    decoded,
-    read_rows,
-    require,
-    switch,
-)
+from banyan.evals.benchmarks.needs import choice, require, switch
+from banyan.evals.benchmarks.sources import PublishedBenchmark, Row, decoded, read_rows
 
 _DOMAINS = ("logic", "cs", "chemistry", "chess", "math")
 _LIBRARIES = {"chemistry": "rdkit", "math": "sympy"}
