@@ -7,8 +7,8 @@ from rich.console import Console
 
 from banyan.cli.base import harmless
 from banyan.core.text import one_line
-from banyan.core.units import format_dollars
 from banyan.core.usage import Usage
+from banyan.evals.reports.tables import format_usage
 from banyan.evals.results import Attempt, is_failure
 
 
@@ -50,9 +50,7 @@ class EvaluationProgress:
         repeat = f" #{attempt.repeat + 1}" if attempt.repeat else ""
         who = f"{self._lead_in(attempt)} {one_line(attempt.task, 40)}{repeat}"
         self.say(f"{who}: {attempt.ending.replace('_', ' ')}{score}{reason}")
-        cost = f", {format_dollars(spent.cost_usd)}" if spent.cost_usd else ""
-        used = f"{spent.input_tokens + spent.output_tokens:,} tokens{cost}"
-        self._bar.update(self._task, completed=self._finished, description=used)
+        self._bar.update(self._task, completed=self._finished, description=format_usage(spent))
 
     def _lead_in(self, attempt: Attempt) -> str:
         return f"{self._finished}/{self._total} {attempt.arm}"

@@ -17,7 +17,7 @@ from banyan.cli.base import ValidText, command, json_option, say, show, show_jso
 from banyan.cli.options import given, run_options
 from banyan.core.display import table
 from banyan.core.errors import BanyanError
-from banyan.core.units import format_dollars
+from banyan.evals.reports.tables import format_usage
 
 if TYPE_CHECKING:
     from banyan.evals.evaluation import EvaluationEnd
@@ -154,9 +154,7 @@ def command_to_resume(name: str, folder: Path, ray: str | None, *options: str) -
 
 def _conclude(summary: "EvaluationEnd", out: Path, again: str) -> int:
     """Say what was spent and what is left to do, and return the exit code."""
-    tokens = summary.spent.input_tokens + summary.spent.output_tokens
-    cost = f" and {format_dollars(summary.spent.cost_usd)}" if summary.spent.cost_usd else ""
-    say(f"Spent {tokens:,} tokens{cost}. The results are in {out}")
+    say(f"Spent {format_usage(summary.spent)}. The results are in {out}")
     if not summary.unfinished:
         return 0
     if summary.out_of_budget:

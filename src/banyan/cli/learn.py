@@ -14,6 +14,7 @@ from banyan.cli.base import ValidText, advise, ask, command, say, show, show_jso
 from banyan.core import commands
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.lessons import Lesson, Proof
+from banyan.evals.reports.tables import format_usage
 
 if TYPE_CHECKING:
     from banyan.evals.learn.record import Study
@@ -151,6 +152,6 @@ def _conclude(study: "Study", folder: Path, as_json: bool) -> None:
         advise(f"It became the project's lessons. To take it back: banyan lessons revert {study.refinement}")
     elif (candidates := folder / "candidates").exists():
         say(f"The project's lessons are as they were. The candidates are in {candidates}")
-    say(f"Spent {report.amount(study.spent)}. The page is {page}")
+    say(f"Spent {format_usage(study.spent)}. The page is {page}")
     if as_json:
         show_json(report.summary(study) | {"folder": str(folder)})

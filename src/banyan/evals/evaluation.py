@@ -21,7 +21,6 @@ from banyan.evals.folder import holds_results, read_manifest, refuse_study
 from banyan.evals.planning import EvaluationPlan
 from banyan.evals.results import Attempt, Manifest
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec
-from banyan.evals.running.ledger import Ledger
 from banyan.evals.running.places import open_place
 from banyan.evals.running.recording import Recorder
 from banyan.evals.running.runner import Runner
@@ -158,7 +157,7 @@ async def _run(
     chains: Sequence[Sequence[AttemptSpec]],
 ) -> EvaluationEnd:
     suite, plan, _ = prepared
-    ledger = Ledger(config.max_tokens, config.max_cost, recorder.note_spending, recorder.spending)
+    ledger = recorder.ledger(config.max_tokens, config.max_cost)
 
     def keep(outcome: AttemptOutcome) -> None:
         observer.ended(recorder.add(outcome), ledger.spent)
@@ -166,11 +165,10 @@ async def _run(
     def finished() -> int:
         return sum(spec.slot in recorder.finished for spec in plan.specs)
 
-    runner = Runner(ledger, keep, config.retries, recorder.save_reply, recorder.with_files)
+    runner = Runner(ledger, keep, config.retries, recorder)
     total = finished() + sum(map(len, chains))
     if todo := list(filter(None, chains)):
         async with open_place(suite.benchmark, folder / "home", ray, observer.say) as place:
-            usual = 1 if plan.uses_embedded_model else place.concurrency
             observer.begin(finished(), total)
-            await runner.run(place, todo, config.concurrency or usual)
+            await runner.run(place, todo, plan.concurrency(place))
     return EvaluationEnd(total - finished(), ledger.ran_out, runner.gave_up, ledger.spent)

@@ -1,8 +1,9 @@
-"""Reading an evaluation's folder."""
+"""The folder of an evaluation or a study: reading it, and writing its files so that a kill damages none."""
 
+import json
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 
 class _Format(msgspec.Struct):
-    format: int = RESULTS_FORMAT
+    format: int = 1
 
 
 def read(folder: Path) -> tuple[Manifest, list[Attempt]]:
@@ -65,16 +66,35 @@ def workspace_of(folder: Path, attempt: Attempt) -> Path:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    try:
-        content = (folder / MANIFEST).read_bytes()
-        if msgspec.json.decode(content, type=_Format).format > RESULTS_FORMAT:
-            raise UsageError(f"{folder} was written by a newer Banyan. Upgrade to read it.")
-        return msgspec.json.decode(content, type=Manifest)
-    except (FileNotFoundError, NotADirectoryError):
+    if not os.path.exists(folder / MANIFEST):
         refuse_several(folder)
-        raise UsageError(f"{folder} is not a folder of results: it has no {MANIFEST}.") from None
+        raise UsageError(f"{folder} is not a folder of results: it has no {MANIFEST}.")
+    return read_record(folder / MANIFEST, Manifest, RESULTS_FORMAT)
+
+
+def read_record(path: Path, kind: type[T], newest_format: int) -> T:
+    """A JSON file that names its format. That is read first, since a newer file may not fit `kind`."""
+    try:
+        content = path.read_bytes()
+        if msgspec.json.decode(content, type=_Format).format > newest_format:
+            raise UsageError(f"{path.parent} was written by a newer Banyan. Upgrade to read it.")
+        return msgspec.json.decode(content, type=kind)
     except (OSError, msgspec.DecodeError) as error:
-        raise UsageError(f"{folder / MANIFEST} cannot be read: {error}.") from None
+        raise UsageError(f"{path} cannot be read: {error}.") from None
+
+
+def write_record(path: Path, record: msgspec.Struct) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
 
 
 def read_lines(path: Path, kind: type[T]) -> list[T]:
@@ -92,6 +112,21 @@ def read_lines(path: Path, kind: type[T]) -> list[T]:
             if number < len(lines):
                 raise UsageError(f"{path}, line {number} is damaged: {error}.") from None
     return found
+
+
+def appending(path: Path) -> BinaryIO:
+    """Open a file of lines, first ending or removing a last line that a kill cut short."""
+    file = path.open("a+b")
+    file.seek(0)
+    whole, newline, last = file.read().rpartition(b"\n")
+    if last:
+        try:
+            json.loads(last)
+            file.write(b"\n")
+        except ValueError:
+            file.truncate(len(whole + newline))
+    file.flush()
+    return file
 
 
 def refuse_several(folder: Path) -> None:

@@ -162,10 +162,9 @@ def _attempts(path: Path) -> Iterator[AttemptResult]:
         attempt = standing.get(slot) or unfinished(
             "", slot, 0, Usage(), "The evaluation ended before it ran."
         )
-        same = ("ending", "score", "note", "reason", "response", "metrics", "tags", "seconds")
+        same = ("ending", "score", "note", "reason", "response", "metrics", "tags", "usage", "seconds")
         yield AttemptResult(
             **{name: getattr(attempt, name) for name in (*Slot._fields, *same)},
-            usage=sum(attempt.spent.values(), Usage()),
             integrity_events=attempt.integrity_events,
             trajectory=exports.read(path / attempt.trajectory) if attempt.trajectory else (),
         )

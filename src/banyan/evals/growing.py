@@ -1,10 +1,10 @@
-"""Taking a folder of results further: with more tasks, repeats or arms, or with a changed scorer."""
+"""What may differ when a folder is taken up again: more tasks, repeats or arms, or a changed scorer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +17,6 @@ from banyan.evals.benchmark import Task, is_held_out
 from banyan.evals.config import MAY_CHANGE, Config, make_config
 from banyan.evals.folder import read_attempts, read_manifest, workspace_of
 from banyan.evals.results import Attempt, Manifest, without_score
-from banyan.evals.running.resuming import differences, refuse, require_same, require_same_lessons
 from banyan.evals.suite import Suite
 from banyan.tools.functions import OUTER_BUDGET
 
@@ -45,15 +44,23 @@ def _is_within(old: dict[str, Any], new: dict[str, Any]) -> bool:
         has_its_tasks
         and old["repeats"] <= new["repeats"]
         and all(new["arms"].get(name) == arm for name, arm in old["arms"].items())
-        and not differences(old, new, (*MAY_CHANGE, *_GROW))
+        and not _differences(old, new, (*MAY_CHANGE, *_GROW))
     )
+
+
+def resumed(folder: Path, old: Manifest, new: Manifest) -> Manifest:
+    """The manifest to go on with, for a folder that may not grow. Raises UsageError if a score could differ."""
+    _require_same(folder, old.config, new.config)
+    if old.data_hash != new.data_hash:
+        _refuse(f"The tasks have changed since {folder} was begun.")
+    _require_same_lessons(folder, old, new)
+    return replace(old, config=new.config)
 
 
 def grown(folder: Path, suite: Suite, old: Manifest, new: Manifest) -> Manifest:
     """The manifest of both together. Raises UsageError if what is done would not hold for `new`."""
     both = _joined(folder, suite, old, new, _GROW)
-    shared = [arm for arm in old.arms if arm in new.arms]
-    require_same_lessons(folder, *({arm: each.lessons.get(arm, "") for arm in shared} for each in (old, new)))
+    _require_same_lessons(folder, old, new)
     hashes = new if old.tasks == new.tasks else suite.hashes(old.tasks)
     if old.data_hash != hashes.data_hash:
         advice = "If only their scoring has, `banyan eval rescore` applies it."
@@ -80,7 +87,7 @@ def rescored(
     for attempt in (lines[place] for place in standing):
         if attempt.task in needing and without_score(attempt).unscored:
             _require_world(folder, needing[attempt.task], attempt)
-    is_same = old.data_hash == new.data_hash and not differences(old.config, new.config, MAY_CHANGE)
+    is_same = old.data_hash == new.data_hash and not _differences(old.config, new.config, MAY_CHANGE)
     was_cut_short = is_same and any(place < old.rescored_upto and lines[place].unscored for place in standing)
     return replace(
         both, top_score=new.top_score, rescored_upto=old.rescored_upto if was_cut_short else len(lines)
@@ -108,10 +115,10 @@ def _joined(
         shared = {arm: config["arms"][arm] for arm in old.arms if arm in new.arms}
         return {key: value for key, value in config.items() if key not in may_differ} | {"arms": shared}
 
-    require_same(folder, fixed(old.config), fixed(new.config))
+    _require_same(folder, fixed(old.config), fixed(new.config))
     had, has = set(old.tasks), set(new.tasks)
     if dropped := [task for task in old.tasks if task not in has]:
-        refuse(
+        _refuse(
             f"{folder} has tasks that are not among these: {listing(dropped, 5)}. It can grow, but not shrink."
         )
     repeats, arms = max(old.repeats, new.repeats), old.config["arms"] | new.config["arms"]
@@ -119,6 +126,34 @@ def _joined(
     learns = old.tells_scores and any(map(make_config(config).is_continual, old.arms))
     was_tested = any(is_held_out(task) and task.id in had for task in suite.tasks)
     if learns and was_tested and any(not is_held_out(task) and task.id not in had for task in suite.tasks):
-        refuse(f"{folder} tests its learner after its training tasks, so it cannot be given more of those.")
+        _refuse(f"{folder} tests its learner after its training tasks, so it cannot be given more of those.")
     hashes = {"data_hash": new.data_hash, "shown_hash": new.shown_hash}
     return replace(old, config=config, arms=tuple(arms), tasks=new.tasks, repeats=repeats, **hashes)
+
+
+def _require_same(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
+    if changed := _differences(old, new, MAY_CHANGE):
+        _refuse(f"{folder} was run with another {listing(changed, 6)}.")
+
+
+def _require_same_lessons(folder: Path, old: Manifest, new: Manifest) -> None:
+    if changed := [
+        arm for arm in old.arms if arm in new.arms and old.lessons.get(arm) != new.lessons.get(arm)
+    ]:
+        _refuse(f"The lessons of {listing(changed)} have changed since {folder} was begun.")
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise UsageError(f"{reason} Give another folder with --out, or remove that one.")
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], but: Collection[str] = ()) -> list[str]:
+    """The keys whose values differ. Those inside a table are named as in TOML."""
+    found = []
+    for key in (each for each in dict.fromkeys([*old, *new]) if each not in but):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict):
+            found += [f"{key}.{inner}" for inner in _differences(before, after)]
+        elif before != after:
+            found.append(key)
+    return found

@@ -22,7 +22,7 @@ from banyan.evals.benchmark import Benchmark, Task, is_held_out
 from banyan.evals.config import Config, as_settings, merged, unequal_budgets
 from banyan.evals.grading import require_sandbox
 from banyan.evals.results import Slot
-from banyan.evals.running.handover import AttemptSpec
+from banyan.evals.running.handover import AttemptSpec, Place
 from banyan.evals.running.wire import Upstream
 from banyan.models import catalog
 from banyan.models.naming import is_embedded, with_model
@@ -67,10 +67,11 @@ class EvaluationPlan:
         """Attempts that must follow one another. Arms take turns, so that a budget that runs out leaves pairs."""
         self.specs = [each for chain in chains for each in chain]
 
-    @property
-    def uses_embedded_model(self) -> bool:
+    def concurrency(self, place: Place) -> int:
+        """How many attempts to make at once."""
         arms = (name for name, arm in self._config.arms.items() if not arm.is_reference)
-        return any(is_embedded(as_settings(self._tables[name])) for name in arms)
+        uses_embedded_model = any(is_embedded(as_settings(self._tables[name])) for name in arms)
+        return self._config.concurrency or (1 if uses_embedded_model else place.concurrency)
 
     def _models_at_anothers_price(self) -> list[str]:
         config = self._config

@@ -1,5 +1,6 @@
 """An evaluation's results, as they are stored in its folder. Fields are only ever added."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -123,6 +124,17 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def slot(self) -> Slot:
         return Slot(self.arm, self.task, self.repeat)
 
+    @property
+    def usage(self) -> Usage:
+        """All that it spent, with the judge."""
+        return sum(self.spent.values(), Usage())
+
+    @property
+    def own_usage(self) -> Usage | None:
+        """What the agent spent, which leaves out the judge. None if it was not metered."""
+        own = [usage for share, usage in self.spent.items() if share != "judge"]
+        return sum(own, Usage()) if own else None
+
 
 class SpendingLine(Struct, frozen=True):
     """A line of `spending.jsonl`: a call's most, written before it is made, or its bill. The last one stands."""
@@ -132,6 +144,10 @@ class SpendingLine(Struct, frozen=True):
     call: int
     usage: Usage
     scores_reply: bool = False
+
+
+def usage_of(attempts: Iterable[Attempt]) -> Usage:
+    return sum((each.usage for each in attempts), Usage())
 
 
 def scoring_again(earlier: Attempt, attempt: str) -> Attempt:
@@ -146,12 +162,8 @@ def without_score(attempt: Attempt) -> Attempt:
         return attempt
     # Release 0.2.0 did not keep the scorer's note apart from the reason.
     reason = reason.removesuffix(attempt.note).strip() if attempt.note or attempt.ending == "limit" else ""
-    own = sum((usage for share, usage in attempt.spent.items() if share != "judge"), Usage())
-    last = (
-        attempt.curve[-1]
-        if attempt.curve
-        else Point(own.input_tokens + own.output_tokens, own.cost_usd, 0, 0)
-    )
+    own = attempt.own_usage or Usage()
+    last = attempt.curve[-1] if attempt.curve else Point(own.tokens, own.cost_usd, 0, 0)
     return replace(
         attempt,
         unscored=Unscored(attempt.ending, reason or None, last.tokens, last.cost_usd),

@@ -14,7 +14,7 @@ from banyan.core.text import valid_unicode
 from banyan.evals.benchmark import Benchmark
 from banyan.evals.grading import SandboxGrader, checked_score, describe
 from banyan.evals.results import CHANGED_PROTECTED_FILES, Slot, is_failure
-from banyan.evals.running.judge import Judge
+from banyan.evals.running.model_caller import ModelCaller
 from banyan.guest.text import NotTextError, read_text
 from banyan.measurement.task_files import json_rows
 
@@ -74,7 +74,7 @@ async def score_file(benchmark: Benchmark, path: Path, judge: Settings | None) -
     async with AsyncExitStack() as stack:
         ask = None
         if judge:
-            model = Judge((await stack.enter_async_context(AttemptRuntime())).models(), judge)
+            model = ModelCaller((await stack.enter_async_context(AttemptRuntime())).models(), judge)
             stack.push_async_callback(model.aclose)
             ask = model.ask
         grader = SandboxGrader(ask, hide=[path.resolve()] if path.is_file() else [])

@@ -9,7 +9,6 @@ from banyan.api.client import origin
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Lesson, PastRuns, TrialTask
 from banyan.core.text import one_line
-from banyan.core.usage import Usage
 from banyan.evals.benchmark import Task
 from banyan.evals.config import Table, merged, picked
 from banyan.evals.results import Slot
@@ -147,6 +146,6 @@ class Trial:
 
 def _scored(outcome: AttemptOutcome) -> TrialScore:
     """Cheating is no success."""
-    attempt, usage = outcome.attempt, sum(outcome.attempt.spent.values(), Usage())
+    attempt = outcome.attempt
     passed = outcome.status == "done" and attempt.score == 1 and not attempt.integrity_events
-    return TrialScore(passed, usage.input_tokens + usage.output_tokens, usage.cost_usd)
+    return TrialScore(passed, attempt.usage.tokens, attempt.usage.cost_usd)

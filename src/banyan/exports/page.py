@@ -76,7 +76,7 @@ def _agent(member: Member, ending: ev.Settled | None) -> PageAgent:
 
 def _tree(root: Member, timeline: Timeline, report: Report | None) -> PageTree:
     usage = root.total_usage
-    used = {"time": timeline.now, "cost": usage.cost_usd, "tokens": usage.input_tokens + usage.output_tokens}
+    used = {"time": timeline.now, "cost": usage.cost_usd, "tokens": usage.tokens}
     if report:
         used |= {"steps": report.steps, "turns": report.turns}
     limits, plan = (report.limits, report.plan) if report else ({}, None)

@@ -50,31 +50,34 @@ def records(
     root = root_of(events)
     shared = {**(labels or {}), "tree": root.id, "integrity_events": count_integrity_events(events)}
     for member in root.subtree():
-        for run in _runs(member, per_step):
+        for stretch in _stretches(member, per_step):
             metadata = shared | {
                 "session": member.id,
                 "name": member.name,
                 "parent": member.started.parent,
-                "model": run.manner.model,
-                "events": list(run.replies.values()),
-                "abandoned": run.manner.abandoned,
+                "model": stretch.manner.model,
+                "events": list(stretch.replies.values()),
+                "abandoned": stretch.manner.abandoned,
             }
-            yield _chat(run) | {"reward": None if run.manner.abandoned else reward, "metadata": metadata}
+            yield _chat(stretch) | {
+                "reward": None if stretch.manner.abandoned else reward,
+                "metadata": metadata,
+            }
 
 
-def _runs(member: Member, per_step: bool) -> Iterator[_Stretch]:
-    run: _Stretch | None = None
+def _stretches(member: Member, per_step: bool) -> Iterator[_Stretch]:
+    stretch: _Stretch | None = None
     for request, reply in _steps(member):
         model = member.models.get(reply.id, member.started.settings.model)
         manner = _Manner(model, reply.message.origin, reply.text_calls, reply.id not in member.current)
-        if run and (per_step or run.manner != manner or not _extends(request, run.conversation)):
-            yield run
-            run = None
-        replies = run.replies if run else {}
+        if stretch and (per_step or stretch.manner != manner or not _extends(request, stretch.conversation)):
+            yield stretch
+            stretch = None
+        replies = stretch.replies if stretch else {}
         replies[len(request.messages)] = reply.id
-        run = _Stretch(manner, replace(request, messages=[*request.messages, reply.message]), replies)
-    if run:
-        yield run
+        stretch = _Stretch(manner, replace(request, messages=[*request.messages, reply.message]), replies)
+    if stretch:
+        yield stretch
 
 
 def _steps(member: Member) -> Iterator[tuple[Request, ev.Replied]]:
@@ -93,14 +96,14 @@ def _extends(request: Request, earlier: Request) -> bool:
     return replace(request, messages=request.messages[: len(earlier.messages)]) == earlier
 
 
-def _chat(run: _Stretch) -> dict[str, Any]:
+def _chat(stretch: _Stretch) -> dict[str, Any]:
     """Written by the code that writes real requests, so that the two cannot drift apart."""
-    origin = run.manner.origin
-    request = written_out(run.conversation, origin) if run.manner.text_calls else run.conversation
+    origin = stretch.manner.origin
+    request = written_out(stretch.conversation, origin) if stretch.manner.text_calls else stretch.conversation
     pieces = encode_request(request, "", HistoryEncoder(origin, Dialect()), None)
     body = msgspec.json.decode(b"".join(pieces))
     places = (place for place, each in enumerate(request.messages) if isinstance(each, AssistantMessage))
     for message in body["messages"]:
         if message["role"] == "assistant":
-            message["weight"] = int(next(places) in run.replies)
+            message["weight"] = int(next(places) in stretch.replies)
     return {name: body[name] for name in ("messages", "tools") if name in body}

@@ -23,7 +23,7 @@ _RUNNERS = ("tests/run.py", "tests/run.sh")
 _MAX_SCORE_BYTES = 100_000
 
 
-class _TaskFile(msgspec.Struct, forbid_unknown_fields=True):
+class _TaskToml(msgspec.Struct, forbid_unknown_fields=True):
     timeout: float | str = 300
     tags: dict[str, str] = {}
     settings: dict[str, Any] = {}
@@ -121,7 +121,7 @@ def _task(folder: Path) -> Task:
         if not (text := read_text(file).strip()):
             raise UsageError("it is empty.")
         file = folder / "task.toml"
-        options = msgspec.convert(tomllib.loads(read_text(file)) if file.exists() else {}, _TaskFile)
+        options = msgspec.convert(tomllib.loads(read_text(file)) if file.exists() else {}, _TaskToml)
         if not (timeout_s := parse_duration(options.timeout)):
             raise UsageError("the timeout must be more than 0.")
     except (OSError, NotTextError, tomllib.TOMLDecodeError, msgspec.ValidationError, UsageError) as error:

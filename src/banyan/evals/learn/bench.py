@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from banyan import exports
 from banyan.core.errors import BanyanError
 from banyan.core.events import Event
@@ -18,16 +16,15 @@ from banyan.evals.config import Config
 from banyan.evals.evaluation import ProgressObserver
 from banyan.evals.learn import proposing
 from banyan.evals.learn.edits import edited
-from banyan.evals.learn.judging import Attempts, usage_of
+from banyan.evals.learn.judging import Attempts
 from banyan.evals.learn.method import Entry, OutOfBudget, Proposal
-from banyan.evals.learn.record import LessonSet, Round, Study
+from banyan.evals.learn.record import LessonSet, Round, Study, write_study
 from banyan.evals.learn.report import round_line
 from banyan.evals.learn.specs import IDLE, TEACHER, Specs
 from banyan.evals.learn.uses import earlier_uses, record_use
-from banyan.evals.results import STUDY, Attempt, Slot
+from banyan.evals.results import Attempt, Slot, usage_of
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec, Place
-from banyan.evals.running.ledger import Ledger
-from banyan.evals.running.recording import Recorder, write_whole
+from banyan.evals.running.recording import Recorder
 from banyan.evals.running.runner import Runner
 from banyan.learning.folders import write_folder
 from banyan.models.budget import Amount
@@ -51,8 +48,7 @@ class RunnerBench:
     _failed: dict[Slot, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        config, recorder = self.config, self.recorder
-        self._ledger = Ledger(config.max_tokens, config.max_cost, recorder.note_spending, recorder.spending)
+        self._ledger = self.recorder.ledger(self.config.max_tokens, self.config.max_cost)
         self.budget = self._ledger.account.limit
 
     @property
@@ -67,7 +63,7 @@ class RunnerBench:
             if slot.arm not in (TEACHER, IDLE):
                 arms[slot.arm].append(attempt)
         means = (_times(usage_of(attempts), 1 / len(attempts)) for attempts in arms.values())
-        return max(means, key=lambda each: (each.cost_usd or 0, Amount.of(each).tokens), default=Usage())
+        return max(means, key=lambda each: (each.cost_usd or 0, each.tokens), default=Usage())
 
     def cost_of(self, attempts: float) -> Usage:
         return _times(self._usual_attempt, attempts)
@@ -90,9 +86,7 @@ class RunnerBench:
         if todo := [rest for spec in untried if (rest := recorder.rest_of([spec]))]:
             self._set_limit()
             self.observer.begin(len(specs) - len(todo), len(specs))
-            runner = Runner(
-                self._ledger, self._keep, self.config.retries, recorder.save_reply, recorder.with_files
-            )
+            runner = Runner(self._ledger, self._keep, self.config.retries, recorder)
             await runner.run(self.place, todo, self.concurrency)
             if self._ledger.ran_out:
                 raise OutOfBudget("The budget ran out.")
@@ -159,13 +153,9 @@ class RunnerBench:
             name = f"round-{latest.number}" if is_safe else f"round-{latest.number}-refused"
             shutil.rmtree(folder := self.folder / "candidates" / name, ignore_errors=True)
             write_folder(candidate if is_safe else edited(candidate, latest.edits), folder)
-        save(self.study, self.folder)
+        write_study(self.study, self.folder)
         if latest:
             self.observer.say(round_line(latest))
-
-
-def save(study: Study, folder: Path) -> None:
-    write_whole(folder / STUDY, msgspec.json.format(msgspec.json.encode(study)) + b"\n")
 
 
 def _times(usage: Usage, factor: float) -> Usage:

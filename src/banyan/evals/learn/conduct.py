@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from banyan.core.errors import UsageError
@@ -12,19 +13,19 @@ from banyan.evals.benchmark import Benchmark
 from banyan.evals.config import Config, as_settings
 from banyan.evals.evaluation import Prepared, ProgressObserver, prepare
 from banyan.evals.folder import holds_study, read_lines
+from banyan.evals.growing import resumed
 from banyan.evals.learn import splitting
-from banyan.evals.learn.bench import RunnerBench, save
+from banyan.evals.learn.bench import RunnerBench
 from banyan.evals.learn.edits import Screen, gold_of
 from banyan.evals.learn.method import Entry, Method, OutOfBudget
-from banyan.evals.learn.record import LessonSet, Study, read_study
-from banyan.evals.learn.report import amount
+from banyan.evals.learn.record import LessonSet, Study, read_study, write_study
 from banyan.evals.learn.specs import TEACHER, Specs, learner_of, teacher_of
 from banyan.evals.learn.uses import earlier_uses
+from banyan.evals.reports.tables import format_usage
 from banyan.evals.results import ATTEMPTS, Attempt
 from banyan.evals.running.places import open_place
 from banyan.evals.running.recording import Recorder
 from banyan.learning.evidence import needed_p
-from banyan.models.budget import Amount
 from banyan.runtime.setup.config import project_of
 
 _FIRST_ATTEMPTS = 3
@@ -59,12 +60,14 @@ async def learn(
     benchmark, tasks = prepared.suite.benchmark, prepared.suite.tasks
     study = _earlier_study(prepared, folder) or _new_study(config, prepared, brief)
     async with AsyncExitStack() as stack:
-        recorder = stack.enter_context(Recorder(folder, prepared.manifest, observer.say))
-        save(study, folder)
+        recorder = stack.enter_context(
+            Recorder(folder, prepared.manifest, observer.say, partial(resumed, folder))
+        )
+        write_study(study, folder)
         place = await stack.enter_async_context(
             open_place(benchmark, folder / "home", brief.ray, observer.say)
         )
-        concurrency = config.concurrency or (1 if prepared.plan.uses_embedded_model else place.concurrency)
+        concurrency = prepared.plan.concurrency(place)
         specs = Specs(config, prepared.plan, study)
         bench = RunnerBench(study, config, folder, brief.home, specs, recorder, place, observer, concurrency)
         stack.callback(bench.save)
@@ -146,10 +149,12 @@ async def _look_ahead(bench: RunnerBench, benchmark: Benchmark, rounds: int) -> 
         bench.announce(line)
     await _flag_idle_passes(bench, benchmark)
     await bench.attempt([Entry(study.start, task) for task in split.train[:_FIRST_ATTEMPTS]])
-    bench.announce(f"By the first attempts, the study will take about {amount(bench.cost_of(likely))}.")
+    bench.announce(f"By the first attempts, the study will take about {format_usage(bench.cost_of(likely))}.")
     least = bench.budget_for(baseline + _FIRST_ATTEMPTS + validation)
-    if Amount.of(least).tokens > bench.budget.tokens or Amount.of(least).cost > bench.budget.cost:
-        raise OutOfBudget(f"The budget is too small. One round and the test need about {amount(least)}.")
+    if least.tokens > bench.budget.tokens or (least.cost_usd or 0) > bench.budget.cost:
+        raise OutOfBudget(
+            f"The budget is too small. One round and the test need about {format_usage(least)}."
+        )
 
 
 async def _flag_idle_passes(bench: RunnerBench, benchmark: Benchmark) -> None:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from banyan.core.usage import Usage
 from banyan.evals.learn.record import FinalTest
-from banyan.evals.results import Attempt
+from banyan.evals.results import Attempt, usage_of
 from banyan.measurement.statistics import bounds_of, compare, sign_test
 
 Attempts = Mapping[str, Attempt]
@@ -27,13 +27,9 @@ def mean_score(attempts: Iterable[Attempt]) -> float:
     return fmean([*map(score_of, attempts)] or [0.0])
 
 
-def usage_of(attempts: Iterable[Attempt]) -> Usage:
-    return sum((usage for each in attempts for usage in each.spent.values()), Usage())
-
-
 def size_of(usage: Usage) -> float:
     """Dollars if there is a price. Otherwise all tokens, since the attempt that comes second finds more cached."""
-    return usage.cost_usd or usage.input_tokens + usage.cached_tokens + usage.output_tokens
+    return usage.cost_usd or usage.tokens + usage.cached_tokens
 
 
 class Pairs:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from banyan.core.errors import BanyanError
 from banyan.core.usage import Usage
 from banyan.evals.learn.edits import Screen, edits_between, undone
-from banyan.evals.learn.judging import Attempts, Pairs, final_test, mean_score, score_of, size_of, usage_of
+from banyan.evals.learn.judging import Attempts, Pairs, final_test, mean_score, score_of, size_of
 from banyan.evals.learn.record import Baseline, BestOf, LessonSet, Round, Study
-from banyan.evals.results import Attempt
+from banyan.evals.results import Attempt, usage_of
 from banyan.learning.evidence import needed_p
 from banyan.measurement.statistics import bounds_of, estimate
 

@@ -14,7 +14,7 @@ from banyan.core.lessons import Lesson
 from banyan.core.text import one_line, shorten
 from banyan.evals.benchmark import Task
 from banyan.evals.learn.edits import MOST_EDITS, gold_of
-from banyan.evals.learn.judging import Attempts, score_of, usage_of
+from banyan.evals.learn.judging import Attempts, score_of
 from banyan.evals.learn.record import LessonSet, Study
 from banyan.evals.results import Attempt
 from banyan.learning.editing import slug
@@ -44,7 +44,7 @@ def agents_task(study: Study, tasks: Mapping[str, Task], training: Attempts, eve
             "note": _CHEATED if attempt.integrity_events else attempt.reason,
             "expected": gold_of(tasks[name]).get("answer"),
             "response": None if attempt.integrity_events else attempt.response,
-            "usage": usage_of([attempt]),
+            "usage": attempt.usage,
             "trace": "" if attempt.integrity_events else _trace(events_of(attempt)),
         }
         for name, attempt in training.items()

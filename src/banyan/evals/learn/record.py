@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from banyan.core.errors import UsageError
 from banyan.core.lessons import Kind, Lesson
 from banyan.core.usage import Usage
+from banyan.evals.folder import read_record, write_record
 from banyan.evals.results import STUDY
 from banyan.measurement.statistics import Estimate
 
@@ -117,15 +116,9 @@ class Study(Struct, kw_only=True):
         return None if not change or change.low is None or change.high is None else (change.low, change.high)
 
 
-class _Format(Struct):
-    format: int
-
-
 def read_study(folder: Path) -> Study:
-    try:
-        content = (folder / STUDY).read_bytes()
-        if msgspec.json.decode(content, type=_Format).format > LEARN_FORMAT:
-            raise UsageError(f"{folder} was written by a newer Banyan. Upgrade to read it.")
-        return msgspec.json.decode(content, type=Study)
-    except (OSError, msgspec.DecodeError) as error:
-        raise UsageError(f"{folder / STUDY} cannot be read: {error}.") from None
+    return read_record(folder / STUDY, Study, LEARN_FORMAT)
+
+
+def write_study(study: Study, folder: Path) -> None:
+    write_record(folder / STUDY, study)

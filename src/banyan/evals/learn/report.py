@@ -52,15 +52,10 @@ def summary(study: Study) -> dict[str, Any]:
     return {"verdict": study.verdict, **scores, "reason": headline(study), **facts}
 
 
-def amount(usage: Usage) -> str:
-    cost = f" and {format_dollars(usage.cost_usd)}" if usage.cost_usd else ""
-    return f"{_tokens(usage):,} tokens{cost}"
-
-
 def page_data(study: Study) -> dict[str, Any]:
     """What the page draws. The curve is the validation score of the best set, after each amount spent."""
     is_priced = bool(study.spent.cost_usd)
-    curve = [(spent.cost_usd if is_priced else _tokens(spent), score) for _, spent, score in _curve(study)]
+    curve = [(spent.cost_usd if is_priced else spent.tokens, score) for _, spent, score in _curve(study)]
     return {
         "title": f"Learning on {study.tasks_name}",
         "about": _about(study),
@@ -103,7 +98,8 @@ def tables(study: Study) -> list[Table]:
 
 
 def _about(study: Study) -> str:
-    split, teacher = study.split, f", taught by {study.teacher}" * (study.teacher != study.model)
+    split = study.split
+    teacher = "" if study.teacher == study.model else f", taught by {study.teacher}"
     sizes = (
         f"{len(split.train)} training, {len(split.validation)} validation and {len(split.test)} test tasks"
     )
@@ -124,11 +120,19 @@ def _test_rows(study: Study) -> Iterator[list[str]]:
         change = test.change
         interval = "-" if change.low is None else f"{change.low:+.3f} to {change.high:+.3f}"
         counts = [str(test.better), str(test.worse), f"{test.p_value:.2g}"]
-        yield ["at the start", f"{test.before:.3f}", *"-----"]
+        yield ["at the start", f"{test.before:.3f}", "-", "-", "-", "-", "-"]
         yield ["learned", f"{test.after:.3f}", f"{change.mean:+.3f}", interval, *counts]
         if sampled := study.best_of:
             score = sampled.score.mean
-            yield [f"start, best of {sampled.n}", f"{score:.3f}", f"{score - test.before:+.3f}", *"----"]
+            yield [
+                f"start, best of {sampled.n}",
+                f"{score:.3f}",
+                f"{score - test.before:+.3f}",
+                "-",
+                "-",
+                "-",
+                "-",
+            ]
 
 
 def _test_caption(study: Study) -> str:
@@ -142,9 +146,5 @@ def _test_caption(study: Study) -> str:
     return caption
 
 
-def _tokens(usage: Usage) -> int:
-    return usage.input_tokens + usage.output_tokens
-
-
 def _spending(usage: Usage) -> list[str]:
-    return [f"{_tokens(usage):,}", format_dollars(usage.cost_usd)]
+    return [f"{usage.tokens:,}", format_dollars(usage.cost_usd)]

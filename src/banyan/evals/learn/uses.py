@@ -8,10 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from banyan.evals.benchmark import Task
-from banyan.evals.folder import read_lines
+from banyan.evals.folder import appending, read_lines
 from banyan.evals.learn.record import Study
 from banyan.evals.learn.splitting import identity
-from banyan.evals.running.recording import appending
 
 _FILE = "test-uses.jsonl"
 

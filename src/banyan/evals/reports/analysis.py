@@ -10,11 +10,11 @@ from banyan.core.settings import LIMITS
 from banyan.core.text import listing
 from banyan.core.usage import Usage
 from banyan.evals.config import unequal_budgets
-from banyan.evals.reports.arms import ArmResults, OutcomeName, cost_of, own_usage, tokens_of
+from banyan.evals.reports.arms import ArmResults, OutcomeName, cost_of, tokens_of
 from banyan.evals.reports.curves import SPEND, progress, usual_spends
 from banyan.evals.reports.learning import learning_curve
 from banyan.evals.reports.schema import ArmReport, Axis, Difference, EvaluationReport, MeanUsage, Tally
-from banyan.evals.results import Attempt, Share
+from banyan.evals.results import Attempt, Share, usage_of
 from banyan.measurement.statistics import Bounds, Estimate, best_of, bounds_of, compare, estimate, sign_test
 
 _USUAL_K = (1, 2, 3, 5, 10, 20, 50, 100)
@@ -72,7 +72,7 @@ def _arm_report(
         metrics={name: _metric(arm, name) for name in sorted({n for a in arm.scored for n in a.metrics})},
         tags=_by_tag(arm, bounds),
         per_task={share: usage for share, usage in shares.items() if usage},
-        per_task_total=_mean_usage(arm, own_usage),
+        per_task_total=_mean_usage(arm, lambda attempt: attempt.own_usage),
         seconds=fmean(arm.means(lambda attempt: attempt.seconds).values()) if arm.scored else None,
         progress={axis: found for axis, found in by_axis.items() if found},
         learning=learning_curve(arm, bounds),
@@ -80,8 +80,7 @@ def _arm_report(
 
 
 def _tally(attempts: Sequence[Attempt]) -> Tally:
-    spent = sum((usage for attempt in attempts for usage in attempt.spent.values()), Usage())
-    return Tally(len(attempts), sum(own_usage(attempt) is None for attempt in attempts), spent)
+    return Tally(len(attempts), sum(attempt.own_usage is None for attempt in attempts), usage_of(attempts))
 
 
 def _best_at(arm: ArmResults, bounds: Bounds) -> Iterator[tuple[int, Estimate]]:
@@ -112,17 +111,17 @@ def _by_tag(arm: ArmResults, bounds: Bounds) -> dict[str, dict[str, Estimate]]:
 
 
 def _share(share: Share, attempt: Attempt) -> Usage | None:
-    return attempt.spent.get(share, None if own_usage(attempt) is None else Usage())
+    return attempt.spent.get(share, None if attempt.own_usage is None else Usage())
 
 
-def _mean_usage(arm: ArmResults, usage_of: Callable[[Attempt], Usage | None]) -> MeanUsage | None:
+def _mean_usage(arm: ArmResults, share_of: Callable[[Attempt], Usage | None]) -> MeanUsage | None:
     """Over the scored attempts that were metered."""
-    known = [usage for usage in map(usage_of, arm.scored) if usage]
+    known = [usage for usage in map(share_of, arm.scored) if usage]
     if not known:
         return None
 
     def mean(name: str) -> float:
-        return fmean(arm.means(lambda attempt: getattr(usage_of(attempt), name, None)).values())
+        return fmean(arm.means(lambda attempt: getattr(share_of(attempt), name, None)).values())
 
     cost_usd = None if any(usage.cost_usd is None for usage in known) else mean("cost_usd")
     return MeanUsage(mean("input_tokens"), mean("cached_tokens"), mean("output_tokens"), cost_usd)
@@ -175,7 +174,7 @@ def _notes(arms: Sequence[ArmResults], bounds: Bounds) -> Iterator[str]:
             yield f"{arm.name}: {suspect:,} scored attempt(s) had integrity events. Read them before trusting it."
         if harmed := sum(attempt.failed_calls > 0 for attempt in arm.scored):
             yield f"{arm.name}: in {harmed:,} scored attempt(s) the provider failed a child or an llm call."
-        if unmetered := sum(own_usage(attempt) is None for attempt in arm.scored):
+        if unmetered := sum(attempt.own_usage is None for attempt in arm.scored):
             yield f"{arm.name}: the spending of {unmetered:,} scored attempt(s) is unknown, and in no figure."
         yield from _dependence(arm)
     limits = {arm.name: {key: each for key, each in arm.settings.items() if key in LIMITS} for arm in arms}

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -13,9 +13,8 @@ from banyan import exports
 from banyan.core.errors import UsageError
 from banyan.core.events import Event
 from banyan.core.text import listing
-from banyan.core.usage import Usage
 from banyan.evals import folder as folders
-from banyan.evals.results import Attempt, Ending, Manifest
+from banyan.evals.results import Attempt, Ending, Manifest, is_failure
 
 OutcomeName = Literal[Ending, "left_out", "superseded"]
 Unit = str | int
@@ -33,7 +32,8 @@ class ArmResults:
     folder: Path
     manifest: Manifest
     settings: dict[str, Any]
-    lines: list[AttemptLine] = field(default_factory=list)
+    is_reference: bool
+    lines: list[AttemptLine]
     """Every attempt that was paid for, in the order of the tasks."""
 
     @cached_property
@@ -76,19 +76,13 @@ class ArmResults:
         return exports.read(path)
 
 
-def own_usage(attempt: Attempt) -> Usage | None:
-    """What the agent spent, which leaves out the judge. None if it was not metered."""
-    own = [usage for share, usage in attempt.spent.items() if share != "judge"]
-    return sum(own, Usage()) if own else None
-
-
 def tokens_of(attempt: Attempt) -> int | None:
-    usage = own_usage(attempt)
-    return None if usage is None else usage.input_tokens + usage.output_tokens
+    usage = attempt.own_usage
+    return None if usage is None else usage.tokens
 
 
 def cost_of(attempt: Attempt) -> float | None:
-    usage = own_usage(attempt)
+    usage = attempt.own_usage
     # Rounded, or the error of a sum could put an attempt over a spend that it only met.
     return None if usage is None or usage.cost_usd is None else round(usage.cost_usd, 12)
 
@@ -128,9 +122,10 @@ def _arms(folder: Path) -> Iterator[ArmResults]:
             for each in attempts
             if each.arm == name
         ]
-        own = manifest.config.get("arms", {}).get(name, {}).get("settings", {})
-        yield ArmResults(name, folder, manifest, manifest.config.get("settings", {}) | own, lines)
+        own = manifest.config.get("arms", {}).get(name, {})
+        settings = manifest.config.get("settings", {}) | own.get("settings", {})
+        yield ArmResults(name, folder, manifest, settings, own.get("is_reference", False), lines)
 
 
 def _outcome(attempt: Attempt) -> OutcomeName:
-    return "left_out" if attempt.score is None and attempt.ending in ("scored", "limit") else attempt.ending
+    return "left_out" if attempt.score is None and not is_failure(attempt.ending) else attempt.ending

@@ -44,10 +44,8 @@ def predictions(arms: Sequence[ArmResults], warn: Callable[[str], None]) -> dict
 
 def _label(arm: ArmResults) -> str:
     """SWE-bench names a folder of logs after it."""
-    config, name = arm.manifest.config, arm.name.rpartition("/")[2]
-    own = config.get("arms", {}).get(name, {})
-    model = own.get("settings", {}).get("model") or config.get("settings", {}).get("model")
-    return _plain("-".join(filter(None, ("banyan", arm.name, None if own.get("is_reference") else model))))
+    model = None if arm.is_reference else arm.settings.get("model")
+    return _plain("-".join(filter(None, ("banyan", arm.name, model))))
 
 
 def _plain(text: str) -> str:

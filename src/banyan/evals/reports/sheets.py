@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from banyan.core.display import harmless
 from banyan.core.text import shorten
 from banyan.core.usage import Usage
-from banyan.evals.reports.arms import ArmResults, own_usage
+from banyan.evals.reports.arms import ArmResults
 from banyan.evals.reports.schema import ArmReport, EvaluationReport, MeanUsage
 from banyan.evals.results import Attempt, Share
 from banyan.measurement.statistics import Estimate
@@ -83,7 +83,7 @@ def _arm_rows(arm: ArmReport) -> Iterator[list[Cell]]:
 def _fields(attempt: Attempt) -> dict[str, Cell]:
     plain = ("task", "repeat", "score", "seed", "seconds", "integrity_events", "reason", "trajectory")
     fields: dict[str, Cell] = {name: getattr(attempt, name) for name in (*plain, "response", "failed_calls")}
-    if usage := own_usage(attempt):
+    if usage := attempt.own_usage:
         fields |= asdict(usage)
         for share in get_args(Share):
             spent = asdict(attempt.spent.get(share, Usage()))

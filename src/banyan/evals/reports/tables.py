@@ -39,6 +39,11 @@ def in_terminal(report: EvaluationReport, *, brief: bool = False) -> str:
     return harmless("\n\n".join(filter(None, (one_line(title(report), 200), *parts, notes))))
 
 
+def format_usage(usage: Usage) -> str:
+    cost = f" and {format_dollars(usage.cost_usd)}" if usage.cost_usd else ""
+    return f"{usage.tokens:,} tokens{cost}"
+
+
 def drawn(each: Table, *, brief: bool = False) -> str:
     rows = [[one_line(harmless(cell), 60) for cell in row] for row in (each.header, *each.rows)]
     body = table(rows, right=range(each.labels, len(each.header)))

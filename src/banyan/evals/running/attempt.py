@@ -26,8 +26,8 @@ from banyan.evals.grading import SandboxGrader, checked_score, describe
 from banyan.evals.results import CHANGED_PROTECTED_FILES, Attempt, Point, Share, Unscored, is_failure
 from banyan.evals.running import files, learner, other_harness, own_agent
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec, DriverLink, Played
-from banyan.evals.running.judge import Judge
 from banyan.evals.running.ledger import Meter
+from banyan.evals.running.model_caller import ModelCaller
 
 _REFERENCE_TIME_S = 3600.0
 
@@ -238,7 +238,7 @@ class Attempter:
 
     def _now(self) -> tuple[int, float | None, float]:
         spent, seconds = self._meter.spent, round(time.monotonic() - self._began, 3)
-        return spent.input_tokens + spent.output_tokens, spent.cost_usd, seconds
+        return spent.tokens, spent.cost_usd, seconds
 
     def _plot(self, moment: tuple[int, float | None, float], score: Score) -> None:
         if score.value is not None:
@@ -252,8 +252,8 @@ class Attempter:
             yield SandboxGrader(judge.ask if judge else None, hide=hide, settings=as_settings(spec.settings))
 
     @asynccontextmanager
-    async def _caller(self, settings: Settings, share: Share) -> AsyncIterator[Judge]:
-        caller = Judge(self._runtime.models(), settings, self._meter.claim)
+    async def _caller(self, settings: Settings, share: Share) -> AsyncIterator[ModelCaller]:
+        caller = ModelCaller(self._runtime.models(), settings, self._meter.claim)
         try:
             yield caller
         finally:

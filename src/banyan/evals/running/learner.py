@@ -18,7 +18,7 @@ from banyan.core.errors import ProviderError, UsageError
 from banyan.core.text import one_line, valid_unicode
 from banyan.evals.benchmark import Score
 from banyan.evals.running.handover import AttemptOutcome
-from banyan.evals.running.judge import Judge
+from banyan.evals.running.model_caller import ModelCaller
 from banyan.learning import refinement
 
 
@@ -32,7 +32,7 @@ def feedback(score: Score, top_score: float | None) -> str:
 
 
 async def learn(
-    runtime: AttemptRuntime, caller: Judge, outcome: AttemptOutcome, told: str, workspace: Path
+    runtime: AttemptRuntime, caller: ModelCaller, outcome: AttemptOutcome, told: str, workspace: Path
 ) -> AttemptOutcome:
     """`outcome` with its new lessons. A proposal that cannot be used changes none, and is no failure.
 

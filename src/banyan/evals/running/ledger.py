@@ -40,7 +40,7 @@ class LedgerLink:
     """One attempt's dealings with the ledger."""
 
     def __init__(
-        self, ledger: Ledger, attempt: str, slot: Slot, save: Callable[[AttemptOutcome], None]
+        self, ledger: Ledger, attempt: str, slot: Slot, save: Callable[[AttemptOutcome], None] | None
     ) -> None:
         self._ledger, self._attempt, self._slot, self._save = ledger, attempt, slot, save
         self._calls = count(1)
@@ -51,7 +51,8 @@ class LedgerLink:
 
     def keep_reply(self, outcome: AttemptOutcome) -> None:
         self.reply = outcome
-        self._save(outcome)
+        if self._save:
+            self._save(outcome)
 
     async def hold(self, bid: Bid) -> Hold | str:
         account = self._ledger.account

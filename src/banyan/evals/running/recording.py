@@ -2,13 +2,11 @@
 
 import dataclasses
 import fcntl
-import json
 import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -18,7 +16,15 @@ from msgspec.structs import replace
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Lesson
 from banyan.core.usage import Usage
-from banyan.evals.folder import read_attempts, read_lines, read_manifest, workspace_of
+from banyan.evals.folder import (
+    appending,
+    read_attempts,
+    read_lines,
+    read_manifest,
+    workspace_of,
+    write_record,
+    write_whole,
+)
 from banyan.evals.results import (
     ATTEMPTS,
     MANIFEST,
@@ -35,7 +41,7 @@ from banyan.evals.results import (
     unfinished,
 )
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec
-from banyan.evals.running.resuming import resumed
+from banyan.evals.running.ledger import Ledger
 
 _REPLIES = "replies"
 
@@ -48,14 +54,14 @@ class Recorder:
         folder: Path,
         manifest: Manifest,
         say: Callable[[str], None],
-        join: Callable[[Manifest, Manifest], Manifest] | None = None,
+        join: Callable[[Manifest, Manifest], Manifest],
     ) -> None:
-        """`join` is given the folder's manifest, if it has one, and this one. By default they must agree."""
-        self._join = join or partial(resumed, folder)
+        """`join` is given the folder's manifest, if it has one, and this one. It gives the one to go on with."""
+        self._join = join
         self._folder, self._manifest, self._say = folder, manifest, say
         self.finished: dict[Slot, Attempt] = {}
         self._unscored: dict[Slot, Attempt] = {}
-        self.spending: list[SpendingLine] = []
+        self._earlier_calls: list[SpendingLine] = []
         """Of earlier runs: one entry for each call."""
 
     def __enter__(self) -> Self:
@@ -63,7 +69,7 @@ class Recorder:
             self._claim(stack)
             self._write_manifest()
             self._attempts = stack.enter_context(appending(self._folder / ATTEMPTS))
-            self._ledger = stack.enter_context(appending(self._folder / SPENDING))
+            self._spending = stack.enter_context(appending(self._folder / SPENDING))
             self._recover()
             self._stack = stack.pop_all()
         return self
@@ -117,8 +123,9 @@ class Recorder:
         refined = "" if attempt.learned is None else ".refined"
         return self._folder / "lessons" / f"{attempt.reply_of or attempt.id}{refined}.json"
 
-    def note_spending(self, entry: SpendingLine) -> None:
-        _append(self._ledger, entry)
+    def ledger(self, max_tokens: int | None, max_cost: float | None) -> Ledger:
+        """An overall budget that counts what earlier runs spent, and writes each call to the folder."""
+        return Ledger(max_tokens, max_cost, lambda line: _append(self._spending, line), self._earlier_calls)
 
     def save_reply(self, outcome: AttemptOutcome) -> None:
         """Until its try has a line, so that a kill does not lose it."""
@@ -134,7 +141,7 @@ class Recorder:
         else:
             attempt = self._write_files(outcome)
         _append(self._attempts, attempt)
-        for file in (self._ledger, self._attempts):
+        for file in (self._spending, self._attempts):
             os.fsync(file.fileno())
         (self._folder / _REPLIES / f"{attempt.id}.json").unlink(missing_ok=True)
         self._count(attempt)
@@ -188,7 +195,7 @@ class Recorder:
                 self._say(
                     f"These results were begun by Banyan {old.version}, and go on with {manifest.version}."
                 )
-        write_whole(self._folder / MANIFEST, msgspec.json.format(msgspec.json.encode(self._manifest)) + b"\n")
+        write_record(self._folder / MANIFEST, self._manifest)
 
     def _recover(self) -> None:
         """Give a line to each try that spent something or replied, and was killed before it had one."""
@@ -196,10 +203,10 @@ class Recorder:
         for attempt in attempts:
             self._count(attempt)
         entries = read_lines(self._folder / SPENDING, SpendingLine)
-        self.spending = list({(entry.attempt, entry.call): entry for entry in entries}.values())
+        self._earlier_calls = list({(entry.attempt, entry.call): entry for entry in entries}.values())
         recorded = {attempt.id for attempt in attempts}
         orphans: defaultdict[tuple[str, Slot], list[SpendingLine]] = defaultdict(list)
-        for entry in self.spending:
+        for entry in self._earlier_calls:
             if entry.attempt not in recorded:
                 orphans[entry.attempt, entry.slot].append(entry)
         for path in (self._folder / _REPLIES).glob("*.json"):
@@ -221,21 +228,6 @@ class Recorder:
         return unfinished(name, slot, seed, sum((each.usage for each in calls), Usage()), reason)
 
 
-def appending(path: Path) -> BinaryIO:
-    """Open a file of lines, first ending or removing a last line that a kill cut short."""
-    file = path.open("a+b")
-    file.seek(0)
-    whole, newline, last = file.read().rpartition(b"\n")
-    if last:
-        try:
-            json.loads(last)
-            file.write(b"\n")
-        except ValueError:
-            file.truncate(len(whole + newline))
-    file.flush()
-    return file
-
-
 def _read(path: Path) -> bytes:
     return path.read_bytes() if path.exists() else b""
 
@@ -243,13 +235,3 @@ def _read(path: Path) -> bytes:
 def _append(file: BinaryIO, line: object) -> None:
     file.write(msgspec.json.encode(line) + b"\n")
     file.flush()
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)

@@ -10,27 +10,23 @@ from banyan.core.usage import Usage
 from banyan.evals.results import not_scored, scoring_again, unfinished
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec, NodeLost, Place
 from banyan.evals.running.ledger import Ledger, LedgerLink
+from banyan.evals.running.recording import Recorder
 
 MOST_FAILURES_IN_A_ROW = 10
 _MOST_LOSSES = 3
 
 
 class Runner:
-    """`keep` is given every try that ran, as it ends, and `save` each new reply that is about to be scored.
-
-    `restore` gives a kept reply the files that were stored for it.
-    """
+    """`keep` is given every try that ran, as it ends. A `recorder` holds the replies that await their scores."""
 
     def __init__(
         self,
         ledger: Ledger,
         keep: Callable[[AttemptOutcome], None],
         retries: int,
-        save: Callable[[AttemptOutcome], None] = lambda outcome: None,
-        restore: Callable[[AttemptOutcome], AttemptOutcome] = lambda outcome: outcome,
+        recorder: Recorder | None = None,
     ) -> None:
-        self._restore = restore
-        self._ledger, self._keep, self._retries, self._save = ledger, keep, retries, save
+        self._ledger, self._keep, self._retries, self._recorder = ledger, keep, retries, recorder
         self._failures_in_a_row = 0
         self.gave_up = False
 
@@ -58,8 +54,8 @@ class Runner:
 
     async def _persist(self, place: Place, spec: AttemptSpec) -> AttemptOutcome:
         failures = losses = 0
-        if spec.reply:
-            spec = dataclasses.replace(spec, reply=self._restore(spec.reply))
+        if spec.reply and self._recorder:
+            spec = dataclasses.replace(spec, reply=self._recorder.with_files(spec.reply))
         while (outcome := await self._try(place, spec)).has_failed and not self._ledger.ran_out:
             losses, failures = losses + outcome.was_lost, failures + (not outcome.was_lost)
             if failures > self._retries or losses > _MOST_LOSSES:
@@ -70,7 +66,9 @@ class Runner:
 
     async def _try(self, place: Place, spec: AttemptSpec) -> AttemptOutcome:
         spec = dataclasses.replace(spec, id=secrets.token_hex(6))
-        link = LedgerLink(self._ledger, spec.id, spec.slot, self._save)
+        link = LedgerLink(
+            self._ledger, spec.id, spec.slot, self._recorder.save_reply if self._recorder else None
+        )
         if spec.reply:
             link.reply = spec.reply._replace(attempt=scoring_again(spec.reply.attempt, spec.id))
             spec = dataclasses.replace(spec, reply=link.reply)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=BaseEvent)
 
 
-class Judge:
+class ModelCaller:
     """The gateway's `Payer` for its own calls. An attempt's limits do not bind it; the outer budget does."""
 
     def __init__(
