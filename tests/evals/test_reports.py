@@ -16,7 +16,7 @@ from banyan.core.events import Integrity
 from banyan.core.usage import Usage
 from banyan.evals.reports import summary
 from banyan.evals.results import Attempt, Manifest, Point
-from banyan.exports.atif_schema import problem
+from support.atif import problem
 from support.browser import HOSTILE, opened, tab
 from support.model_server import cell, reply
 from support.trees import exported

@@ -2,7 +2,7 @@
 
 import pytest
 
-from banyan.exports.atif_schema import problem
+from support.atif import problem
 
 CALL = {"tool_call_id": "a", "function_name": "f", "arguments": {}}
 

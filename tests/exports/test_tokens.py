@@ -6,7 +6,7 @@ import pytest
 
 from banyan import exports
 from banyan.core.errors import UsageError
-from banyan.exports.atif_schema import problem
+from support.atif import problem
 from support.chat_protocol import chunk, logprob_of
 from support.model_server import cell, http_error, raw_stream, reply
 from support.trees import exported, winding

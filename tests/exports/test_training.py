@@ -7,7 +7,7 @@ import banyan
 from banyan import exports
 from banyan.core import commands
 from banyan.core.results import Branched
-from banyan.exports.atif_schema import problem
+from support.atif import problem
 from support.model_server import cell, reply
 from support.trees import exported, winding
 

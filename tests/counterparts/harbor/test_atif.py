@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from banyan.exports.atif_schema import problem
+from support.atif import problem
 from support.trees import exported, winding
 
 

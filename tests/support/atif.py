@@ -1,12 +1,10 @@
-"""The Agent Trajectory Interchange Format, version 1.8. Making or decoding these types checks its rules."""
+"""A validator of the Agent Trajectory Interchange Format, version 1.8. Decoding these types checks its rules."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-
-SCHEMA_VERSION = "ATIF-v1.8"
 
 Json = dict[str, Any]
 
