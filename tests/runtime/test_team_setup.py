@@ -1,6 +1,7 @@
 """A set-up that was written for Claude Code or Codex. The credentials here are made up."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -203,3 +204,9 @@ def test_commands_become_templates(tmp_path):
     assert found.keys() == {"db:reset", "reset", "fix", "draft", "ship", "skill:ship"}
     assert found["db:reset"].fill("a b").startswith("Reset a to b. State: !`git status`\n\nEach")
     assert (found["fix"].fill("a b"), found["draft"].fill("a b")) == ("Fix a and b for $0.50", "Draft a b")
+
+
+def test_a_pipe_in_a_skills_place_does_not_hold_up_the_list_of_templates(tmp_path):
+    (folder := tmp_path / "project/.banyan/skills/trap").mkdir(parents=True)
+    os.mkfifo(folder / "SKILL.md")
+    assert templates.load(str(tmp_path / "project"), {"HOME": str(tmp_path / "user")}, pytest.fail) == {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from banyan.core.files import open_regular
 from banyan.core.text import one_line, valid_unicode
 from banyan.guest.text import NotTextError, read_text
 from banyan.learning import skill_files
@@ -64,7 +65,7 @@ def load(cwd: str, env: Mapping[str, str], warn: Callable[[str], None]) -> dict[
                 for name in (":".join([*path.relative_to(top).parts[:-1], template.name]), template.name):
                     found.setdefault(name, template._replace(name=name, is_claudes=is_claudes))
     for skill in skill_files.load(
-        skill_files.places(folders, env), lambda path: path.open("rb"), lambda _: None
+        skill_files.places(folders, env), lambda path: open_regular(path, may_be_link=True), lambda _: None
     ):
         body = valid_unicode(f"Use the skill {skill.name}. Read {skill.path} first.")
         found[f"skill:{skill.name}"] = Template(f"skill:{skill.name}", "[TASK]", skill.description, body)
