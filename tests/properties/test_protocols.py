@@ -25,7 +25,7 @@ DEEP = b"[" * 100_000
 
 
 def frame(kind, number, body):
-    return wire.header(kind, number, body) + body
+    return wire.header(kind, number, len(body)) + body
 
 
 bodies = mostly(

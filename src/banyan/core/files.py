@@ -1,5 +1,6 @@
 """Reading a file that an agent could have replaced with something else."""
 
+import errno
 import os
 import stat
 from pathlib import Path
@@ -16,5 +17,5 @@ def open_regular(
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if may_be_link else os.O_NOFOLLOW), dir_fd=dir_fd)
     if not stat.S_ISREG(os.fstat(fd).st_mode):
         os.close(fd)
-        raise OSError(f"{os.fsdecode(path)} is not a regular file")
+        raise OSError(errno.EINVAL, "not a regular file", os.fsdecode(path))
     return open(fd, "rb")

@@ -11,15 +11,23 @@ class Excerpt(str):
     whole_chars: int
 
 
-def shorten(text: str, max_chars: int, rest: str = "") -> str:
-    """The head and tail of `text`, with the amount omitted. `rest` says where the whole can be found."""
+def shorten(text: str, max_chars: int, rest: str = "", *, dropped: int = 0) -> str:
+    """The head and tail of `text`, with the amount omitted.
+
+    `rest` says where the whole can be found. `dropped` counts what `text` itself lacks.
+    """
     if len(text) <= max_chars:
         return text
-    head = max_chars * 2 // 3
+    half = max(max_chars // 2, 1)
+    head, tail = text[:half], text[-half:]
+    # Cut at line ends, where that costs little.
+    if (end := head.rfind("\n")) > half * 0.8:
+        head = head[:end]
+    if 0 <= (start := tail.find("\n")) < half * 0.2:
+        tail = tail[start + 1 :]
+    whole_chars = text.whole_chars if isinstance(text, Excerpt) else len(text) + dropped
     where = f"; {rest}" if rest else ""
-    whole_chars = text.whole_chars if isinstance(text, Excerpt) else len(text)
-    marker = f"\n[... {whole_chars - max_chars:,} characters omitted{where} ...]\n"
-    return text[:head] + marker + text[len(text) - (max_chars - head) :]
+    return f"{head}\n[... {whole_chars - len(head) - len(tail):,} characters omitted{where} ...]\n{tail}"
 
 
 def one_line(text: str, max_chars: int) -> str:

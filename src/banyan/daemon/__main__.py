@@ -20,11 +20,14 @@ from banyan.core.errors import BanyanError
 from banyan.daemon.launching import FOR_A_RUN, FOR_ANYTHING
 from banyan.daemon.protocol import log_path
 from banyan.kernel.pool import Kernels
-from banyan.kernel.sandbox import support
+from banyan.kernel.sandbox import folders
 from banyan.store.home import LEAST_FREE_BYTES, Home, private
 
 _LOOK_EVERY_S = 1.0
 _MODULES_TO_FREEZE = 100
+_OBJECTS_BETWEEN_COLLECTIONS = (
+    5000  # The calls in flight outlive fewer of them, and are looked at less often.
+)
 _log = logging.getLogger("banyan.daemon")
 
 
@@ -55,23 +58,29 @@ def main() -> None:
         sys.exit(1)
 
 
-async def _get_ready_to_run(kernels: Kernels) -> None:
+async def _get_ready_to_run(home: Home, kernels: Kernels) -> None:
     """Begin what a run waits for, so that it goes on while the runtime is imported."""
+
+    def try_sandbox() -> None:
+        with suppress(BanyanError, OSError):
+            folders.try_in(home.scratch)  # Most projects are on the same file system.
+
     kernels.warm()
     await asyncio.sleep(0)
     loop = asyncio.get_running_loop()
-    loop.run_in_executor(None, support)
+    loop.run_in_executor(None, try_sandbox)
     loop.run_in_executor(None, importlib.import_module, "aiohttp")  # Half of it is reading certificates.
 
 
 async def _host(home: Home, lock: int, foreground: bool, is_for_run: bool) -> None:
     kernels = Kernels(home.scratch)
     if is_for_run:
-        await _get_ready_to_run(kernels)
+        await _get_ready_to_run(home, kernels)
     from banyan.daemon.server import Server
     from banyan.runtime.service import Service
 
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     service = Service(home, lock, {}, kernels)
     server = Server(service)

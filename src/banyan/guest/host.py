@@ -106,7 +106,7 @@ def _send(kind: Kind, number: int, body: bytes) -> None:
         return
     with interrupts.held(), _sending:
         try:
-            _socket.sendall(wire.header(kind, number, body) + body)
+            _socket.sendall(wire.header(kind, number, len(body)) + body)
         except OSError:
             os._exit(1)
 

@@ -81,7 +81,7 @@ class Overlay:
         source = [os.path.abspath("src")] if os.path.isdir("src") else []
         at = min(map(sys.path.index, _BASE_SITES), default=len(sys.path))
         sys.path[at:at] = ["", *extra, *source, *map(str, self._sites)]
-        self.refresh()
+        self._read_new_paths()
         sys.meta_path.append(self)
 
     def refresh(self) -> None:
@@ -95,9 +95,7 @@ class Overlay:
         return importlib.util.find_spec(name) if path is None and self._read_new_paths() else None
 
     def _read_new_paths(self) -> bool:
-        files = [
-            file for each in self._sites for file in sorted(each.glob("*.pth")) if file not in self._read
-        ]
+        files = [file for each in self._sites for file in _path_files(each) if file not in self._read]
         self._read.update(files)
         before = len(sys.path)
         for file in files:
@@ -152,6 +150,14 @@ class Overlay:
             shutil.rmtree(draft)
             if not self._folder.exists():
                 raise
+
+
+def _path_files(folder: Path) -> list[Path]:
+    """Without a glob, whose pattern each kernel would have to compile."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(".pth")]
+    except OSError:
+        return []
 
 
 def _offers_interpreter(folder: str) -> bool:

@@ -24,8 +24,8 @@ def main(lent: dict[str, str], mode: str, fds: list[int]) -> None:
         return
     from .repl import CellRunner
 
-    gc.enable()
     repl = CellRunner(lent)
+    gc.enable()
     if mode == "kernel":
         repl.serve(fds)
     repl.warm()

@@ -196,6 +196,9 @@ class Shell(InteractiveShell):
     def init_display_formatter(self) -> None:
         self.display_formatter = _Formatter(parent=self)
 
+    def init_completer(self) -> None:
+        """Nobody presses Tab."""
+
     def init_history(self) -> None:
         self.history_manager = None
 

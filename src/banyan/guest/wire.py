@@ -27,5 +27,5 @@ REPORT = struct.Struct("!Bii")
 FORKED, REFUSED, EXITED = range(3)
 
 
-def header(kind: Kind, number: int, body: bytes) -> bytes:
-    return HEADER.pack(MAGIC, kind, number, len(body))
+def header(kind: Kind, number: int, size: int) -> bytes:
+    return HEADER.pack(MAGIC, kind, number, size)

@@ -98,7 +98,7 @@ class Channel:
         """A long frame goes out as the kernel takes it, and later ones wait behind it."""
         if self._writer is None or self._writer.is_closing():
             return
-        frame = [wire.HEADER.pack(wire.MAGIC, kind, number, sum(map(len, pieces))) + pieces[0], *pieces[1:]]
+        frame = [wire.header(kind, number, sum(map(len, pieces))) + pieces[0], *pieces[1:]]
         if len(frame) == 1 and not self._unsent:
             self._writer.write(frame[0])
             return

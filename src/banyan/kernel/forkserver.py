@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import tempfile
@@ -10,7 +11,6 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import files
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -156,9 +156,10 @@ def boot_command(python: str, mode: str) -> list[str]:
 @cache
 def lent_folders() -> dict[str, str]:
     folders = {}
-    # A compiled wheel keeps its shared code in a module beside the package.
-    beside = [file.name.partition(".")[0] for file in files("chardet") or () if len(file.parts) == 1]
-    for name in (*_LENT, *beside):
+    for name in _LENT:
         if (spec := find_spec(name)) and spec.origin:
             folders[name] = str(Path(spec.origin).parents[1 if spec.submodule_search_locations else 0])
+    # chardet's compiled wheel keeps its shared code in a module beside the package.
+    for record in Path(folders["chardet"]).glob("chardet-*.dist-info/RECORD"):
+        folders |= dict.fromkeys(re.findall(r"(?m)^(\w+)\.[^/]*,", record.read_text()), folders["chardet"])
     return folders

@@ -16,12 +16,13 @@ from pathlib import Path
 
 from banyan.core.errors import KernelError, UsageError
 from banyan.core.files import open_regular
+from banyan.core.text import shorten
 from banyan.guest.confine.plan import WRITE
 from banyan.guest.processes import kill_sessions, members, send_signal
 from banyan.kernel import supervisor
-from banyan.kernel.excerpt import excerpt, plain
 from banyan.kernel.files import Folder
 from banyan.kernel.grant import Grant, Layout
+from banyan.kernel.output import plain
 from banyan.kernel.sandbox import private_tmp
 from banyan.kernel.sandbox.downloads import lend
 from banyan.kernel.sandbox.networks import network_for
@@ -128,8 +129,7 @@ def job_output(folder: Path, max_chars: int) -> str:
     dropped = (max(parts, default=-1) + 1 - len(parts)) * supervisor.PART_BYTES
     gap = f"\n[... {dropped:,} bytes were not kept ...]\n".encode() if dropped else b""
     data = parts.pop(0, b"") + gap + b"".join(parts.values())
-    advice = f"; see {folder}/output.*"
-    return excerpt(plain(data.decode(errors="replace")), max_chars, dropped=dropped, advice=advice)
+    return shorten(plain(data.decode(errors="replace")), max_chars, f"see {folder}/output.*", dropped=dropped)
 
 
 async def stop_job(folder: Path, *, grace_s: float = 2) -> None:

@@ -17,6 +17,7 @@ import msgspec
 
 from banyan.core.errors import KernelError
 from banyan.core.messages import Image
+from banyan.guest.confine.plan import within
 from banyan.guest.confine.watch import Excess
 from banyan.guest.processes import members, send_signal
 from banyan.kernel import snapshots
@@ -109,7 +110,6 @@ class Kernel:
         self._cells: dict[asyncio.Task[Outcome], _Run] = {}
         self._killed_because: str | None = None
         self._confinement: Confinement | None = None
-        self._tmp_stamp: private_tmp.Stamp = None
         self._excess: Excess | None = None
         self._writers = writers
         self._folders: dict[Path, tuple[int, int] | None] = {}
@@ -132,7 +132,7 @@ class Kernel:
         granted = confinement.grant.write if confinement.grant else ()
         # A mount covers these, and an editor that saves by renaming takes the mount away.
         hidden = confinement.grant.hide if confinement.grant else ()
-        covered = [path for path in hidden if path.is_relative_to(spec.cwd)]
+        covered = [path for path in hidden if within(str(path), str(spec.cwd))]
         self._folders = {path: _identity(path) for path in (spec.cwd, spec.folder, *granted, *covered)}
         await self._channel.open()
         calls = []
@@ -287,7 +287,7 @@ class Kernel:
         async with self._turn:
             started = time.monotonic()
             if self._confinement is not None:
-                self._tmp_stamp = await private_tmp.refresh(self._confinement.plan, self._tmp_stamp)
+                await private_tmp.refresh(self._confinement.plan)
             if run.stop.done():
                 return await self._outcome(run, "interrupted", started)
             try:

@@ -4,11 +4,12 @@ import asyncio
 import codecs
 import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
+from banyan.core.text import shorten
 from banyan.guest.ends import Ends
-from banyan.kernel.excerpt import excerpt, plain
 from banyan.kernel.files import Folder
 
 CELL_KEPT_BYTES = 4 << 20  # at each end
@@ -20,9 +21,20 @@ _MAX_PIPE_BYTES = 1 << 20
 # A pipe rests after each read, so that a flood fills it and blocks its writer instead of occupying the host.
 _CELL_REST_S, _BACKGROUND_REST_S = 0.001, 0.02
 _LIVE_INTERVAL_S, _LIVE_BYTES = 0.1, 2000
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\([B0])")
+_OVERWRITTEN = re.compile(r"^.*\r(?=[^\r\n])", re.MULTILINE)
 
 Sink = Callable[[bytes], None]
 _log = logging.getLogger(__name__)
+
+
+def plain(text: str) -> str:
+    """Without terminal escapes, and with only the last state of each progress bar."""
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text).replace("\x1b", "\ufffd")
+    if "\r" in text:
+        text = _OVERWRITTEN.sub("", text).replace("\r", "")
+    return text.replace("\0", "\ufffd")
 
 
 class _Pipe:
@@ -186,10 +198,10 @@ class Output:
             return text
         try:
             self._keep(path, text)
-            advice = f"; {'more' if ends.dropped else 'all of it'} is in open({str(path)!r}).read()"
+            rest = f"{'more' if ends.dropped else 'all of it'} is in open({str(path)!r}).read()"
         except OSError as error:
-            advice = f" and not saved: {error.strerror}"
-        return excerpt(text, max_chars, dropped=ends.dropped, advice=advice)
+            rest = f"they were not saved: {error.strerror}"
+        return shorten(text, max_chars, rest, dropped=ends.dropped)
 
     def _keep(self, path: Path, text: str) -> None:
         """Save `text` and delete the oldest files. A kernel can write here too, so no link is followed."""

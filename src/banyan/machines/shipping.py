@@ -129,7 +129,6 @@ def pack() -> bytes:
 
 def _files() -> Iterator[tuple[str, bytes]]:
     """Ours and those of our libraries, without what is compiled. `stand_ins` has the two that need to be."""
-    yield "chardet-0.dist-info/METADATA", b"Name: chardet\n"  # `lent_folders` asks for its list of files.
     for name in (*_LIBRARIES, *lent_folders()):
         spec = find_spec(name)
         assert spec and spec.origin

@@ -9,14 +9,14 @@ from .plan import DEV, HIDE, READ, Plan
 
 
 def main(task: str) -> None:
-    """Do "mounts", "network" or a plan in a folder, and print "ok" or the error. Then stay until stdin ends."""
+    """Do "mounts", "network", "both" or a plan in a folder. Print "ok" or the error, and stay until stdin ends."""
     try:
-        if task == "network":
+        if task in ("network", "both"):
             namespaces.new_network()
-        elif task == "mounts":
+        if task in ("mounts", "both"):
             namespaces.new_mounts()
             mounts.arrange({"/": READ, DEV: HIDE, "/etc": HIDE}, pins=[])
-        else:
+        if task.startswith("{"):
             _work_in(**json.loads(task))
     except OSError as error:
         said = error.strerror or str(error)

@@ -19,11 +19,11 @@ _trying = threading.Lock()
 
 async def failure_in(folder: Path) -> str | None:
     """Why a confined process cannot work there, if it cannot. A file system that passed is not tried again."""
+    return None if folder.stat().st_dev in _sound_devices else await asyncio.to_thread(try_in, folder)
+
+
+def try_in(folder: Path) -> str | None:
     device = folder.stat().st_dev
-    return None if device in _sound_devices else await asyncio.to_thread(_try, folder, device)
-
-
-def _try(folder: Path, device: int) -> str | None:
     with _trying:
         if device in _sound_devices:
             return None

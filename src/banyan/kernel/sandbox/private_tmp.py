@@ -9,6 +9,7 @@ import asyncio
 import heapq
 import os
 import time
+from collections import deque
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -20,8 +21,7 @@ from banyan.kernel.grant import Layout
 
 _VIEWS = ("/mnt", "/media", "/srv", "/opt", "/var/opt")  # Standard folders that are often empty.
 _MOST_LINKED = 1000  # The newest. The others are still in the view.
-
-Stamp = tuple[int, int] | None
+_refreshed: deque[str | None] = deque(maxlen=100)
 
 
 def tmp_of(layout: Layout) -> Tmp | None:
@@ -42,24 +42,21 @@ def tmp_of(layout: Layout) -> Tmp | None:
     return Tmp(folder=route[-1], view=view, kept=kept)
 
 
-async def refresh(plan: Plan, last: Stamp = None) -> Stamp:
-    """Make the mount points and bring the links up to date. A kernel's own files stay.
-
-    Given what it last returned, it does nothing unless one of the two folders has changed.
-    """
+async def refresh(plan: Plan) -> None:
+    """Make the mount points and bring the links up to date. A kernel's own files stay."""
     if not ((walls := plan["linux"]) and (tmp := walls["tmp"])):
-        return None
-    if (stamp := _stamp(tmp)) is None or stamp != last:
+        return
+    if (stamp := _stamp(tmp)) is None or stamp not in _refreshed:
         await asyncio.to_thread(_refresh, tmp)
-    return stamp
+        _refreshed.append(stamp)
 
 
-def _stamp(tmp: Tmp) -> Stamp:
-    """None if a further change might leave the times as they are."""
+def _stamp(tmp: Tmp) -> str | None:
+    """It differs once either folder has changed. None if a further change might leave their times as they are."""
     with suppress(OSError):
         times = os.stat(TMP).st_ctime_ns, os.stat(tmp["folder"]).st_ctime_ns
         if max(times) < time.time_ns() - FILE_TICK_NS:
-            return times
+            return f"{tmp} {times}"
     return None
 
 

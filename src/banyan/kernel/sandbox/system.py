@@ -52,7 +52,7 @@ class Support:
 
 @cache
 def support() -> Support:
-    """On Linux, the first call runs two short processes."""
+    """On Linux, the first call runs a short process."""
     if sys.platform == "darwin":
         return Support(True, True, "Seatbelt (untested)", _GAPS_OF_MACOS)
     from banyan.guest.confine import landlock
@@ -65,8 +65,9 @@ def support() -> Support:
         summary = f"none: it needs Linux 5.13 or later with Landlock enabled ({error.strerror or error})"
         return Support(False, False, summary, (_NO_LANDLOCK,))
     gaps = [gap for since, gap in _GAPS_BEFORE.items() if version < since]
-    no_mounts = trial_failure("mounts")
-    if no_network := no_mounts or trial_failure("network"):
+    no_network = trial_failure("both")
+    no_mounts = no_network and trial_failure("mounts")
+    if no_network:
         gaps.append(
             f"The network cannot be cut off, because a namespace was refused ({no_network}). "
             "It needs sysctl user.max_net_namespaces above 0, and the right to make namespaces."

@@ -50,7 +50,7 @@ async def request(
             raise UsageError("Your earlier question still waits for its answer. Ask one at a time.")
         unread = session.host.tables.inbox(session.tree.id, session.id)
         if any(
-            _is_answer(each) and each.mode == "steer" and each.id not in session.state(Answers).messages
+            _is_answer(each) and each.mode == "steer" and each.id not in session.state(Answers)
             for each in unread
         ):
             raise UsageError("Nothing was asked: a message for you has just come, and may hold the answer.")
@@ -98,7 +98,7 @@ def observe(session: Session, event: ev.Event) -> None:
         del questions[session.id]
         answer = session.state(_Asker).answer
         if answer and not answer.done() and isinstance(event, ev.MessageQueued):
-            session.state(Answers).messages.add(event.id)
+            session.state(Answers).add(event.id)
             answer.set_result(event.text)
 
 

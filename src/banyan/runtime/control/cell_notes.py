@@ -1,6 +1,5 @@
 """What is said after a cell that has met the harness's ways, so that the model need not find them out."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -113,8 +112,7 @@ def _for_cells_only(venv: Venv | None, code: str) -> Iterator[str]:
 
 def _made_meanwhile(active: Venv | None, cwd: Path) -> Iterator[str]:
     new = Venv(cwd / ".venv")
-    is_active = active and os.path.realpath(active.python.parent) == os.path.realpath(new.python.parent)
-    if not is_active and new.works:
+    if new.works and not (active and active.python.parent.resolve() == new.python.parent.resolve()):
         yield f"{new.path} is not active in this session. Run its programs by their path, as .venv/bin/python."
 
 

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, get_type_hints
 
@@ -38,14 +37,12 @@ _TEXT_IN_BULK = {
 _OF_ANY_SIZE = ("llm", "mcp.call")
 
 
-@dataclass
-class _DocumentNotes:
-    texts: set[str] = field(default_factory=set)
+class _DocumentNotes(set[str]):
+    """Those that the person has been told."""
 
 
-@dataclass
-class _GuessedFiles:
-    names: set[str] = field(default_factory=set)
+class _GuessedFiles(set[str]):
+    """Those that the person has been told of."""
 
 
 async def answer(session: Session, name: str, payload: dict[str, Any]) -> Any:
@@ -131,7 +128,7 @@ async def _edited(session: Session, path: str, diff: str) -> None:
 
 async def _guessed(session: Session, name: str, encoding: str) -> None:
     """A file of `context` was read in a guessed code page. Of a folder full of them, the first few are named."""
-    named = session.state(_GuessedFiles).names
+    named = session.state(_GuessedFiles)
     if name not in named and len(named) < _MOST_GUESSES_NAMED:
         named.add(name)
         await session.persist(Notice(guess_notice(name[:4096], encoding[:40]), cause=session.cell))
@@ -139,7 +136,7 @@ async def _guessed(session: Session, name: str, encoding: str) -> None:
 
 async def _context_noted(session: Session, text: str) -> None:
     """A document of `context` was read only in part, or not at all."""
-    told = session.state(_DocumentNotes).texts
+    told = session.state(_DocumentNotes)
     if (text := one_line(text, 500)) not in told and len(told) < _MOST_DOCUMENT_NOTES:
         told.add(text)
         more = " Any more such notes go only to the agent." if len(told) == _MOST_DOCUMENT_NOTES else ""

@@ -3,7 +3,8 @@
 import asyncio
 import math
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 
 from banyan.core.errors import StoreError
 from banyan.kernel.kernel import Kernel
@@ -29,8 +30,7 @@ class Unloader:
         """No more than what is left of the budget, so that most starts need not add up all kernels."""
         self._measured_at: dict[Session, float] = {}
         self._unloading: dict[Session, asyncio.Task[None]] = {}
-        self._sparing: set[asyncio.Task[None]] = set()
-        self._sparing_turn = asyncio.Lock()
+        self._sparing: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         while True:
@@ -45,7 +45,10 @@ class Unloader:
 
     async def make_room(self) -> None:
         """Wait until settled sessions have given up the memory that a new kernel needs."""
-        await self._spare_finished_children()
+        if self._scheduler.finished_children and not self._sparing:
+            self._sparing = self._scheduler.host.spawn(self._spare_finished_children())
+        if self._sparing:
+            await asyncio.wait([self._sparing], timeout=_WAIT_FOR_SPARING_S)
         self._spare_bytes -= _LEAST_KERNEL_BYTES
         if self._spare_bytes < 0 and self._count_spare() < 0:
             self._unload_kernels(math.inf)
@@ -53,15 +56,15 @@ class Unloader:
                 await asyncio.wait(self._unloading.values())
 
     async def _spare_finished_children(self) -> None:
-        """So that memory follows the children at work, not all that there have been."""
-        while self._scheduler.finished_children:
-            session = self._scheduler.finished_children.pop()
-            if isinstance(kernel := session.repl.kernel, Kernel) and session not in self._unloading:
-                task = self._unloading[session] = self._scheduler.host.spawn(self._unload(session, kernel))
-                self._sparing.add(task)
-                task.add_done_callback(self._sparing.discard)
-        if self._sparing:
-            await asyncio.wait(self._sparing, timeout=_WAIT_FOR_SPARING_S)
+        """So that memory follows the children at work. They take turns: a snapshot's writer is as large as a kernel."""
+        try:
+            while self._scheduler.finished_children:
+                session = self._scheduler.finished_children.pop()
+                kernel = session.repl.kernel
+                if isinstance(kernel, Kernel) and not session.row.is_open and await kernel.can_be_spared():
+                    await _unload(session)
+        finally:
+            self._sparing = None
 
     def _count_spare(self) -> int:
         self._spare_bytes = self._budget_bytes - sum(map(_size, self._loaded()))
@@ -95,16 +98,8 @@ class Unloader:
                 break
             if not (session.activity.driver or session.row.is_open):
                 excess -= _size(session)
-                self._unloading[session] = self._scheduler.host.spawn(self._unload(session))
-
-    async def _unload(self, session: Session, if_spare: Kernel | None = None) -> None:
-        try:
-            # A snapshot's writer takes as much memory as a small kernel, so these take turns.
-            async with self._sparing_turn if if_spare else nullcontext():
-                if if_spare is None or (not session.row.is_open and await if_spare.can_be_spared()):
-                    await session.repl.unload(unless=lambda: session.row.is_open)
-        finally:
-            del self._unloading[session]
+                task = self._unloading[session] = self._scheduler.host.spawn(_unload(session))
+                task.add_done_callback(partial(self._unloading.pop, session))
 
     async def _unload_tree(self, tree: Tree) -> None:
         def is_unused() -> bool:
@@ -120,6 +115,10 @@ class Unloader:
         elif is_unused():
             del self._scheduler.trees[tree.id]
             await tree.aclose()
+
+
+async def _unload(session: Session) -> None:
+    await session.repl.unload(unless=lambda: session.row.is_open)
 
 
 def _size(session: Session) -> int:

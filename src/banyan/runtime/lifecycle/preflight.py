@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,6 +41,7 @@ class Preflight:
         self.events: list[ev.Event] = []
         """To be recorded if the input is accepted."""
         self._marks: list[Path] = []
+        self._access_in = cache(tree.access_in)
         started = next(tree.host.log.newest(tree.id, ev.SessionStarted), None)
         self.venv = started.venv if started else None
         """Found once, for a new tree. An environment that an agent makes must not get to run its gates."""
@@ -53,12 +55,12 @@ class Preflight:
     @property
     def access(self) -> Access:
         """As it will be once any plan is approved."""
-        return self._tree.access_in(self.settings, self.placement, self.project, self.venv, self._worktrees)
+        return self._access_in(self.settings, self.placement, self.project, self.venv, self._worktrees)
 
     @property
     def home_access(self) -> Access:
         """For what stays on the runtime's machine, such as MCP servers."""
-        return self._tree.access_in(self.settings, None, self._origin) if self.placement else self.access
+        return self._access_in(self.settings, None, self._origin) if self.placement else self.access
 
     def warn(self, text: str) -> None:
         self.events.append(ev.Notice(text))

@@ -4,9 +4,7 @@ Whatever looks at files must run on `Access.machine`. Elsewhere `env` and `secre
 """
 
 import dataclasses
-import errno
 import os
-import stat
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ from msgspec.structs import replace
 
 from banyan.core.errors import Denied
 from banyan.core.events import Placement
+from banyan.core.files import open_regular
 from banyan.core.settings import Sandbox, Settings
 from banyan.guest.confine.plan import HIDE, Tmp
 from banyan.guest.packages import CELLS_ONLY_VARIABLE, INHERITED_VARIABLE
@@ -249,8 +248,9 @@ class Access:
 
     @property
     def tmp(self) -> Tmp | None:
-        """The session's private /tmp, if it has one."""
-        return private_tmp.tmp_of(Layout(self.grant)) if self.grant else None
+        """The session's private /tmp, if it has one. The many `secrets` have no bearing on that."""
+        grant = self.grant and dataclasses.replace(self.grant, hide=tuple(self.hidden))
+        return private_tmp.tmp_of(Layout(grant)) if grant else None
 
     def host_path(self, path: str) -> str:
         """Where the host finds what a kernel calls `path`."""
@@ -378,11 +378,9 @@ class Reader:
     def open(self, path: str | os.PathLike[str]) -> BinaryIO:
         """What is checked is the file that was opened, whatever is done to links meanwhile."""
         self.require(path)
-        file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115
+        file = open_regular(os.fspath(path), may_be_link=True)
         try:
             self.require(_true_path(file))
-            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise OSError(errno.EINVAL, "not a regular file", os.fspath(path))
         except BaseException:
             file.close()
             raise

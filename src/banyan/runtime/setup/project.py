@@ -35,10 +35,10 @@ async def brief_on_machine(
 async def _brief_there(
     cwd: Path, access: Access, settings: Settings, profile: Profile, warn: Warn
 ) -> list[str]:
-    return briefing.brief(cwd, access, settings, profile, warn) + await brief(cwd, access, profile)
+    return briefing.brief(cwd, access, settings, profile, warn) + await _project(cwd, access, profile)
 
 
-async def brief(cwd: Path, access: Access, profile: Profile) -> list[str]:
+async def _project(cwd: Path, access: Access, profile: Profile) -> list[str]:
     """A child is not told of git: many may start at once, and each look costs a process."""
     if profile.small or profile.kind == "plain":
         return []

@@ -1,7 +1,7 @@
 """Which sessions pay for a provider's longer cache."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from banyan.models.gateway import ModelCall
 from banyan.runtime.state.tree import Session
@@ -9,7 +9,6 @@ from banyan.runtime.state.tree import Session
 _USUAL_CACHE_S = 300
 
 
-@dataclass(slots=True)
 class _Pace:
     last_step: float | None = None
     waits: bool = False

@@ -1,7 +1,5 @@
 """Handing a session its messages, in one batch at a step boundary."""
 
-from dataclasses import dataclass, field
-
 from banyan.agent.profile import Profile
 from banyan.agent.speakers import as_quoted, with_user_label
 from banyan.core.bulk import Bulk
@@ -14,11 +12,8 @@ from banyan.runtime.state.tree import Session
 _SHOWN_WHOLE = ("person", "parent", "briefing", "lessons", "goal")
 
 
-@dataclass
-class _Taken:
-    """Results that the running cell has taken, whose notices need not be delivered."""
-
-    events: set[int] = field(default_factory=set)
+class _Taken(set[int]):
+    """The events with results that the running cell has taken, whose notices need not be delivered."""
 
 
 def tell(session: Session, label: str, text: str, cause: int | None = None) -> None:
@@ -70,16 +65,16 @@ def news_mode(session: Session, began_at: float) -> Mode:
 
 def note_taken(session: Session, result: int) -> None:
     """The running cell has been given the result that this event announced."""
-    session.state(_Taken).events.add(result)
+    session.state(_Taken).add(result)
 
 
 def forget_taken(session: Session) -> None:
-    session.state(_Taken).events.clear()
+    session.state(_Taken).clear()
 
 
 def withdraw_taken(session: Session, cause: int) -> None:
     """Withdraw the notices of results that the cell took. Call it in the transaction that ends the cell."""
-    if taken := session.state(_Taken).events:
+    if taken := session.state(_Taken):
         for message in session.host.tables.inbox(session.tree.id, session.id):
             if message.source in ("child", "job") and message.cause in taken:
                 session.record(MessageWithdrawn(message.id, cause=cause))

@@ -1,7 +1,5 @@
 """Keeping the mask that stands for a secret from being written back as if it were the secret."""
 
-from dataclasses import dataclass
-
 from banyan.runtime.setup.environment import MASK
 from banyan.runtime.state.tree import Session
 from banyan.runtime.work.inbox import tell
@@ -12,15 +10,14 @@ _EXPLANATION = (
 )
 
 
-@dataclass
 class _Told:
-    yes: bool = False
+    yes = False
 
 
 def explain(session: Session) -> None:
     """Tell an agent what the mask is, as soon as its tree has been shown one."""
     told = session.state(_Told)
-    if session.tree.has_masked and not told.yes:
+    if not told.yes and session.tree.has_masked:
         tell(session, "Secret hidden", _EXPLANATION, session.transcript.last_event)
         told.yes = True
 

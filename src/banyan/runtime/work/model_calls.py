@@ -20,15 +20,13 @@ _LONGEST_PAUSE_S = 900
 _PROBE = Request("other", "", [UserMessage("Reply with OK.")], max_output_tokens=32)
 
 
-@dataclasses.dataclass
-class _Refusals:
-    until: dict[str, float] = dataclasses.field(default_factory=dict)
+class _RefusedUntil(dict[str, float]):
     """For each model that refused a step of this session, how long the fallback takes its steps."""
 
 
 async def model_for(session: Session, settings: Settings | None = None) -> PacedModel:
     """The model to call now. Waits while the tree is paused."""
-    refused_until = {} if settings else session.state(_Refusals).until
+    refused_until = {} if settings else session.state(_RefusedUntil)
     tree, settings = session.tree, settings or session.settings
     await tree.unpaused.wait()
     notify = partial(session.announce, "status")
@@ -65,7 +63,7 @@ async def ask(session: Session, model: PacedModel, call: ModelCall) -> ModelAnsw
             raise
         await session.persist(Notice(f"Asking {settings.fallback_model} instead: {error}", cause=call.cause))
     if request.purpose == "turn":  # A step is made for its model, and the next would be refused too.
-        session.state(_Refusals).until[model.info.selector] = time.monotonic() + _FALLBACK_S
+        session.state(_RefusedUntil)[model.info.selector] = time.monotonic() + _FALLBACK_S
         raise Deferred
     fallback = await model_for(session, with_model(settings, settings.fallback_model))
     return await gateway.call(session, fallback, call)

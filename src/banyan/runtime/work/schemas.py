@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from banyan.core import json_schemas
@@ -15,11 +14,8 @@ from banyan.runtime.state.tree import Session
 _MOST_CHECKING_S = 3
 
 
-@dataclass
-class _Checking:
+class _Checking(asyncio.Lock):
     """A tree checks one reply at a time, so that it needs only one helper process."""
-
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 async def check_setting(text: str) -> None:
@@ -33,7 +29,7 @@ async def check_setting(text: str) -> None:
 class Schema:
     def __init__(self, session: Session, schema: dict[str, Any]) -> None:
         self.data, self.text = schema, json.dumps(schema, ensure_ascii=False)
-        self._turn = session.tree.root.state(_Checking).turn
+        self._turn = session.tree.root.state(_Checking)
         self._is_too_slow = False
 
     async def check(self) -> None:

@@ -1,7 +1,6 @@
 """A wait is never deaf: a cell that waits is set aside when someone calls on its agent, and goes on as a job."""
 
 import asyncio
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -21,11 +20,8 @@ _LOOK_EVERY_S = 0.5  # A wait that is shorter is not worth a step.
 _WAITS = ("rlm.", "job.wait", "llm", "ask", "kernel.collect")
 
 
-@dataclass
-class Answers:
+class Answers(set[int]):
     """Messages that a cell has been given as the answer to its question."""
-
-    messages: set[int] = field(default_factory=set)
 
 
 async def listen(session: Session, kernel: AnyKernel) -> None:
@@ -41,7 +37,7 @@ async def listen(session: Session, kernel: AnyKernel) -> None:
 
 
 def _calls(session: Session, message: ev.MessageQueued) -> bool:
-    if message.mode != "steer" or message.id in session.state(Answers).messages:
+    if message.mode != "steer" or message.id in session.state(Answers):
         return False
     if message.source == "agent":
         return message.sender in session.host.feed.questions or any(
