@@ -123,3 +123,9 @@ async def test_a_saved_models_server_and_price_do_not_carry_over_to_another_prov
     other = await ask(lab, c.Preview(origin(lab), {"model": "anthropic:claude-opus-5-5"}))
     assert (own.price.input, own.context_window) == (0, 4000)
     assert (other.base_url, other.price, other.context_window, other.max_steps) == (None, None, None, 7)
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-opus-5-5", "claude-opus-5-5"])
+async def test_a_saved_price_does_not_carry_over_however_the_other_model_is_spelt(lab, model):
+    (lab.home / "config.toml").write_text('model = "local"\nprice = "0,0"')
+    assert (await ask(lab, c.Preview(origin(lab), {"model": model}))).price is None

@@ -89,7 +89,8 @@ def _from_all_sources(
             )
     # A saved server, price and window are the saved model's. They must not carry over to a provider's.
     model = str(options.get("model") or env.get(_variable("model")) or "")
-    if (settings.base_url or settings.model) and names_provider(model):
+    has_server = settings.base_url or options.get("base_url") or env.get(_variable("base_url"))
+    if (settings.base_url or settings.model) and (names_provider(model) or not has_server):
         settings = with_model(settings, model)
     settings = layer(settings, _variables(env), cwd, env, _variable)
     return layer(settings, options, cwd, env), warnings
