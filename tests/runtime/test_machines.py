@@ -17,7 +17,7 @@ import banyan
 from banyan.core import commands
 from banyan.core.errors import BanyanError, UsageError
 from banyan.machines import shipping
-from banyan.machines.calls import Caller
+from banyan.machines.calls import Connection
 from banyan.machines.link import Dropped, Link
 from banyan.runtime.setup import config, launching
 from banyan.store.home import Home
@@ -188,7 +188,7 @@ async def test_a_machine_is_believed_only_as_far_as_its_answers_fit():
     async def serve(body):
         return answers.pop(0)()
 
-    caller, link = Caller(*near, None), Link(*far, serve, 60)
+    caller, link = Connection(*near, None), Link(*far, serve, 60)
     assert await caller.call(launching.is_folder, Path("/")) is True
     with pytest.raises(BanyanError, match="answer to is_folder makes no sense"):
         await caller.call(launching.is_folder, Path("/"))

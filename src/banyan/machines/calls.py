@@ -38,14 +38,16 @@ _SETTINGS_SENT = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Deferred:
+class FarValue:
     """An argument that is worked out when it arrives. At home it is good for nothing else."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
 
 
-class Caller:
+class Connection:
+    """Home's end of a link."""
+
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, on_request: OnRequest
     ) -> None:
@@ -106,7 +108,7 @@ class _Pickler(pickle.Pickler):
         self._lend = lend
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Deferred):
+        if isinstance(value, FarValue):
             return value.function, value.arguments
         if isinstance(value, Machine):
             return far.machine, ()

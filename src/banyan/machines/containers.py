@@ -83,11 +83,7 @@ class Engine:
         return Exited(returncode, output.decode(errors="replace"), errors.decode(errors="replace"))
 
     async def require(
-        self,
-        purpose: str,
-        *words: str,
-        timeout_s: float = _PATIENCE_S,
-        stdin: IO[bytes] | None = None,
+        self, purpose: str, *words: str, timeout_s: float = _PATIENCE_S, stdin: IO[bytes] | None = None
     ) -> str:
         """The output of a command that must succeed. `purpose` follows "could not" in the UsageError."""
         exited = await self.call(*words, timeout_s=timeout_s, stdin=stdin)
@@ -97,9 +93,8 @@ class Engine:
 
     async def names(self, *filters: str) -> list[str]:
         options = [f"--filter={each}" for each in filters]
-        return (
-            await self.require("list its containers", "ps", "--all", "--format={{.Names}}", *options)
-        ).split()
+        listed = await self.require("list its containers", "ps", "--all", "--format={{.Names}}", *options)
+        return listed.split()
 
     async def remove_orphans(self) -> None:
         if not (names := await self.names(f"label={_owner()}")):

@@ -3,11 +3,11 @@
 import asyncio
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -19,8 +19,9 @@ from banyan.kernel.kernel import Kernel, Outcome, Restored, Status, Variable
 from banyan.kernel.snapshots import Snapshot
 from banyan.kernel.spec import KernelSpec
 from banyan.machines import far
-from banyan.machines.calls import Caller
+from banyan.machines.calls import Connection
 from banyan.machines.link import Dropped
+from banyan.machines.machine import HERE, T
 
 _LOOK_EVERY_S = 0.5
 _ROOM_FOR_NOTICES = 20_000
@@ -48,8 +49,8 @@ class _Ended(NamedTuple):
 class RemoteKernel:
     """It has the methods of `Kernel`. What those read at once is as the far side last reported it."""
 
-    def __init__(self, caller: Caller, on_request: OnRequest) -> None:
-        self._caller, self._key = caller, next(_keys)
+    def __init__(self, connection: Connection, on_request: OnRequest) -> None:
+        self._connection, self._key = connection, next(_keys)
         self._gallery = Gallery(on_request)
         self._started = asyncio.get_running_loop().create_future()
         self._task_text: str | None = None
@@ -82,31 +83,29 @@ class RemoteKernel:
     def set_task(self, text: str) -> None:
         if text != self._task_text:
             self._task_text = text
-            self._caller.tell(_set_task, self._key, text)
+            self._tell(Kernel.set_task, text)
 
     def watch_opens(self, folder: str) -> None:
-        self._caller.tell(_watch_opens, self._key, folder)
+        self._tell(Kernel.watch_opens, folder)
 
     async def set_aside(self) -> None:
         with suppress(KernelError):
-            await self._ask(_set_aside)
+            await self._ask(_call_method, Kernel.set_aside)
 
     def interrupt(self) -> None:
-        self._caller.tell(_interrupt, self._key)
+        self._tell(Kernel.interrupt)
 
     async def variables(self) -> list[Variable]:
-        return list(await self._ask(_variables))
+        return await self._ask(_variables)
 
     async def snapshot(self, *, keep: bool = False) -> Snapshot | None:
-        found: Snapshot | None = await self._ask(_snapshot, keep)
-        return found
+        return await self._ask(_snapshot, keep)
 
     async def restore(self, snapshot: Snapshot) -> Restored:
-        restored: Restored = await self._ask(_restore, snapshot)
-        return restored
+        return await self._ask(_restore, snapshot)
 
     async def close(self, because: str = "it was closed") -> None:
-        self._caller.tell(_close, self._key, because)
+        self._tell(Kernel.close, because)
         await asyncio.wait([self._life])
 
     async def _live(self, spec: KernelSpec, on_output: Callable[[str], None]) -> None:
@@ -117,7 +116,7 @@ class RemoteKernel:
 
         try:
             serve = self._gallery.serve
-            self._note(await self._caller.call(_keep, self._key, spec, serve, on_output, on_state))
+            self._note(await self._connection.call(_keep, self._key, spec, serve, on_output, on_state))
             raise KernelError(f"The kernel ended: {self.death}.")
         except (Dropped, BanyanError, OSError) as error:
             self._fail(error)
@@ -133,9 +132,12 @@ class RemoteKernel:
         cause = f"the link to its machine dropped ({error})" if isinstance(error, Dropped) else str(error)
         self.death = self.death or cause
 
-    async def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _tell(self, method: Callable[..., Any], *arguments: Any) -> None:
+        self._connection.tell(_call_method, self._key, method, *arguments)
+
+    async def _ask(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         try:
-            return await self._caller.call(function, self._key, *arguments)
+            return cast(T, await self._connection.call(function, self._key, *arguments))
         except Dropped as error:
             self._fail(error)
             raise KernelError(f"The kernel ended: {self.death}.") from None
@@ -147,7 +149,7 @@ class RemoteKernel:
             ended: _Ended = await self._ask(function, *arguments)
         except BanyanError as error:
             await self.close(str(error))
-            text = _CUT_OFF if self._caller.link.failure else f"[The kernel died: {self.death}.]\n"
+            text = _CUT_OFF if self._connection.link.failure else f"[The kernel died: {self.death}.]\n"
             return Outcome("died", text, self._gallery.take(), loop.time() - started)
         self._note(ended.state)
         output = valid_unicode(shorten(ended.output, max_chars + _ROOM_FOR_NOTICES))
@@ -225,20 +227,9 @@ async def _rest(key: int, cell: int) -> _Ended:
     return kept.ended(await kept.rests.pop(cell))
 
 
-async def _set_task(key: int, text: str) -> None:
-    _find(key).kernel.set_task(text)
-
-
-async def _watch_opens(key: int, folder: str) -> None:
-    _find(key).kernel.watch_opens(folder)
-
-
-async def _set_aside(key: int) -> None:
-    await _find(key).kernel.set_aside()
-
-
-async def _interrupt(key: int) -> None:
-    _find(key).kernel.interrupt()
+async def _call_method(key: int, method: Callable[..., Any], *arguments: Any) -> None:
+    """For one with no result. Each of the others has a function, whose annotation says how to read that."""
+    await HERE.call(method, _find(key).kernel, *arguments)
 
 
 async def _variables(key: int) -> list[Variable]:
@@ -251,7 +242,3 @@ async def _snapshot(key: int, keep: bool) -> Snapshot | None:
 
 async def _restore(key: int, snapshot: Snapshot) -> Restored:
     return await _find(key).kernel.restore(snapshot)
-
-
-async def _close(key: int, because: str) -> None:
-    await _find(key).kernel.close(because)

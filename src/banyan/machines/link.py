@@ -19,9 +19,8 @@ from banyan.guest.wire import MAX_BODY_BYTES
 
 Body = list[bytes]
 
-_HEADER = struct.Struct(
-    "!4sBQQ"
-)  # The mark, the kind of frame, its request's number, the length of its body.
+_HEADER = struct.Struct("!4sBQQ")
+"""The mark, the kind of frame, its request's number, and the length of its body."""
 _MARK = b"\x89BYM"
 _BEAT_S = 2
 _MOST_ERROR_CHARS = 20_000

@@ -17,7 +17,7 @@ from banyan.kernel.channel import OnRequest
 from banyan.kernel.pool import Kernels
 from banyan.kernel.spec import KernelSpec, Timing
 from banyan.machines import far, shipping
-from banyan.machines.calls import Caller, Deferred
+from banyan.machines.calls import Connection, FarValue
 from banyan.machines.kernels import RemoteKernel
 from banyan.machines.kinds import Route, Site
 from banyan.machines.link import Dropped
@@ -55,8 +55,8 @@ class RemoteMachine(Machine):
         self._site = partial(site, target)
         if home:
             self.home = home
-        self._caller: Caller | None = None
-        self._connecting: asyncio.Task[Caller] | None = None
+        self._connection: Connection | None = None
+        self._connecting: asyncio.Task[Connection] | None = None
         self._pipes: set[asyncio.Task[None]] = set()
         self._is_awaited = self.is_closed = False
 
@@ -91,24 +91,24 @@ class RemoteMachine(Machine):
             self._notify(f"{self.spec} can be reached again.")
 
     def value(self, function: Callable[..., T], /, *args: Any) -> T:
-        return cast(T, Deferred(function, args))
+        return cast(T, FarValue(function, args))
 
     def kernels(self, local: Kernels) -> "RemoteMachine":
         return self
 
     def warm(self, python: str | None = None) -> None:
-        if self._caller:
-            self._caller.tell(far.warm, python)
+        if self._connection:
+            self._connection.tell(far.warm, python)
 
     async def once(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = await self._use(lambda caller: caller.call(function, *args, **kwargs), tries=1)
+        result: T = await self._use(lambda connection: connection.call(function, *args, **kwargs), tries=1)
         return result
 
     async def start(
         self, spec: KernelSpec, *, on_request: OnRequest, on_output: Callable[[str], None]
     ) -> AnyKernel:
-        async def start(caller: Caller) -> RemoteKernel:
-            kernel = RemoteKernel(caller, on_request)
+        async def start(connection: Connection) -> RemoteKernel:
+            kernel = RemoteKernel(connection, on_request)
             await kernel.open(spec, lambda text: on_output(text))
             return kernel
 
@@ -118,10 +118,10 @@ class RemoteMachine(Machine):
         """End its kernels and the link. Its jobs go on."""
         self.is_closed = True
         await cancel_all([self._connecting] if self._connecting else [])
-        if caller := self._caller:
+        if connection := self._connection:
             with suppress(Dropped, BanyanError, TimeoutError):
-                await asyncio.wait_for(caller.call(far.end_kernels), _LEAVING_S)
-            caller.link.close("it was closed")
+                await asyncio.wait_for(connection.call(far.end_kernels), _LEAVING_S)
+            connection.link.close("it was closed")
         if self._pipes:
             await asyncio.wait(self._pipes)
 
@@ -133,9 +133,9 @@ class RemoteMachine(Machine):
     async def _call(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, blocks: bool
     ) -> Any:
-        return await self._use(lambda caller: caller.call(function, *args, **kwargs))
+        return await self._use(lambda connection: connection.call(function, *args, **kwargs))
 
-    async def _use(self, action: Callable[[Caller], Awaitable[T]], tries: int = _MOST_DROPS) -> T:
+    async def _use(self, action: Callable[[Connection], Awaitable[T]], tries: int = _MOST_DROPS) -> T:
         while True:
             try:
                 return await action(await self._reached())
@@ -143,9 +143,9 @@ class RemoteMachine(Machine):
                 if not (tries := tries - 1):
                     raise BanyanError(f"The link to {self.spec} dropped midway: {error}.") from None
 
-    async def _reached(self) -> Caller:
+    async def _reached(self) -> Connection:
         """All who need the machine at once share one attempt."""
-        while not self._caller or self._caller.link.failure:
+        while not self._connection or self._connection.link.failure:
             if self.is_closed:
                 raise Unreachable(self.spec, "Its link was closed.")
             if not self._connecting or self._connecting.done():
@@ -156,34 +156,34 @@ class RemoteMachine(Machine):
             if error := not attempt.cancelled() and attempt.exception():
                 is_expected = isinstance(error, BanyanError | Dropped | OSError)
                 raise Unreachable(self.spec, str(error)) if is_expected else error
-        return self._caller
+        return self._connection
 
-    async def _connect(self) -> Caller:
+    async def _connect(self) -> Connection:
         site = self._site()
         self.route = await self.kind.prepare(site)
         if self.route.notice:
             self._notify(self.route.notice)
         python = site.settings.python
         pipe = await shipping.reach(self.route, [python] if python else [], site.folder, site.env)
-        caller = Caller(pipe.reader, pipe.writer, self._on_request)
-        closing = asyncio.create_task(_close_after(caller, pipe))
+        connection = Connection(pipe.reader, pipe.writer, self._on_request)
+        closing = asyncio.create_task(_close_after(connection, pipe))
         self._pipes.add(closing)
         closing.add_done_callback(self._pipes.discard)
         try:
             home = str(self.home.path) if hasattr(self, "home") else name_there(site.home)
             name = f"{site.tree}-{_hash(self.spec)}"
-            self.home = Home(await caller.call(far.settle_in, home, name, self._timing))
+            self.home = Home(await connection.call(far.settle_in, home, name, self._timing))
             before = time.time()
-            self.clock_ahead_s = await caller.call(far.clock) - (before + time.time()) / 2
+            self.clock_ahead_s = await connection.call(far.clock) - (before + time.time()) / 2
         except BaseException:
-            caller.link.close("it could not be set up")
+            connection.link.close("it could not be set up")
             raise
-        self._caller = caller
-        return caller
+        self._connection = connection
+        return connection
 
 
-async def _close_after(caller: Caller, pipe: shipping.Pipe) -> None:
-    await caller.link.ended
+async def _close_after(connection: Connection, pipe: shipping.Pipe) -> None:
+    await connection.link.ended
     await pipe.close()
 
 
