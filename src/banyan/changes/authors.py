@@ -15,6 +15,7 @@ from banyan.core.files import FILE_TICK_NS
 
 _TICK_S = FILE_TICK_NS / 1e9
 _OF_A_WORKTREE = re.compile(rb"refs/heads/banyan/[0-9a-f]{12}")
+"""Banyan makes and removes these itself, with a session's checkout."""
 
 
 class Span(NamedTuple):

@@ -75,7 +75,7 @@ def cautions(format: str, events: Sequence[Event]) -> Iterator[str]:
 
 def read(path: str | os.PathLike[str]) -> list[Event]:
     """The events of a `jsonl` export. Raises UsageError if it is damaged or from a newer release."""
-    from banyan.runtime.commands.import_tree import read_export
+    from banyan.runtime.commands.export_file import read_export
 
     return read_export(Path(path))
 

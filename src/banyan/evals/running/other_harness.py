@@ -79,7 +79,7 @@ async def play(
     played.log, played.response = ran.output, _read(own / "answer") or _read(own / "stdout")
     played.ending, played.reason = _ending(ran, proxy, timeout_s)
     if protected:
-        now = await asyncio.to_thread(protection.survey, workspace, protected.patterns)
+        now = await asyncio.to_thread(protection.fingerprints, workspace, protected.patterns)
         if changes := protection.differences(protected, now):
             played.integrity.append(ev.Integrity("protected_file", listing(changes)))
     overheard.finish(played)

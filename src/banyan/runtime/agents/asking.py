@@ -162,16 +162,13 @@ async def _exception(session: Session, why: str, write: str | None, network: boo
         )
     if write is not None and network:
         raise UsageError("Ask for one exception at a time.")
-    path = (
-        None
-        if write is None
-        else await session.machine.call(_to_be_written, session.access, session.cwd / write)
-    )
+    path = None
+    if write is not None:
+        path = await session.machine.call(_to_be_written, session.access, session.cwd / write)
     if not (session.settings.no_network if write is None else path):
         return "You have that already."
-    if (
-        session.access.is_isolated
-    ):  # An allowed path would be mounted from home, if the container were made again.
+    if session.access.is_isolated:
+        # An allowed path would be mounted from home, if the container were made again.
         raise UsageError("What a container may reach is fixed when it is made.")
     wanted = {"allow_write": path} if path else {"network": True}
     approval = await tool_calls.approved(session, "widen_sandbox", wanted | {"because": why})

@@ -92,11 +92,8 @@ def _requests(root: Session) -> list[ev.MessageQueued]:
 
 def _claim(root: Session) -> str:
     settled = root.host.log.latest(root.id, ev.Settled)
-    is_over = settled and not root.row.is_open
-    return (
-        str(as_text(settled.answer if settled and is_over else answers.so_far(root, or_output=False)))
-        or "(none)"
-    )
+    answer = settled.answer if settled and not root.row.is_open else answers.so_far(root, or_output=False)
+    return str(as_text(answer)) or "(none)"
 
 
 async def _diff(root: Session, auditor: str, most_bytes: int) -> str:

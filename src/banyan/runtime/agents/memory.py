@@ -28,7 +28,12 @@ async def children_request(session: Session) -> Any:
         size = child.repl.kernel.memory_bytes() if child and child.repl.kernel else 0
         idle_s = 0 if row.is_open else round(time.time() - row.updated_at)
         rows.append(
-            {"name": row.name, "status": observing.state(session, row), "size_bytes": size, "idle_s": idle_s}
+            {
+                "name": row.name,
+                "status": observing.state(session.tree, row),
+                "size_bytes": size,
+                "idle_s": idle_s,
+            }
         )
     return sorted(rows, key=lambda row: -row["size_bytes"])
 

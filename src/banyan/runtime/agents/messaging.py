@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary
 from banyan.core.errors import UsageError
 from banyan.core.events import MessageQueued, Notice
 from banyan.runtime.agents import observing
-from banyan.runtime.agents.observing import Role
+from banyan.runtime.agents.observing import Relation
 from banyan.runtime.state.tree import Session
 from banyan.runtime.work import large_values
 from banyan.store.tables import SessionRow
 
-MOST_IDLE_EXCHANGES = 16
+_MOST_IDLE_EXCHANGES = 16
 _LONGEST_TALK = 20_000  # A longer cell counts as work, since parsing it would hold up the host.
 _DAMPED = (
-    f"You have exchanged over {MOST_IDLE_EXCHANGES} messages with no other work. This one is kept, but does not "
+    f"You have exchanged over {_MOST_IDLE_EXCHANGES} messages with no other work. This one is kept, but does not "
     "wake its receiver. Do some work, or finish."
 )
 
@@ -38,10 +38,10 @@ class _Talk:
 
 
 def note_cell(session: Session, code: str) -> None:
-    session.state(_Talk).work += does_work(code)
+    session.state(_Talk).work += _does_work(code)
 
 
-def does_work(code: str) -> bool:
+def _does_work(code: str) -> bool:
     """Whether a cell does anything besides sending messages."""
     if len(code) > _LONGEST_TALK or "agent_message" not in code:
         return True
@@ -59,12 +59,12 @@ def _first_name(node: ast.expr) -> str | None:
 
 
 async def send_request(
-    session: Session, message: str, role: Role | None = None, name: str | None = None
+    session: Session, message: str, role: Relation | None = None, name: str | None = None
 ) -> Any:
     if role == "parent" or (role is None and name is None):
         if not session.parent or session.started.duty:
             raise UsageError("You have no parent. To answer the user, end your turn.")
-        found: list[tuple[Role, SessionRow]] = [("parent", session.parent.row)]
+        found: list[tuple[Relation, SessionRow]] = [("parent", session.parent.row)]
     elif name is None:
         raise UsageError(f"Say which {role} with receiver_name=.")
     else:
@@ -87,21 +87,21 @@ async def list_request(session: Session) -> Any:
         return {"name": row.name, "id": row.id, "depth": row.depth}
 
     entries = [
-        entry(row) | {"relationship": role, "status": observing.state(session, row)}
+        entry(row) | {"relationship": role, "status": observing.state(session.tree, row)}
         for role, row in observing.relatives(session)
     ]
     return {"current": entry(session.row), "entries": entries}
 
 
 async def _send(
-    session: Session, text: str, receivers: list[tuple[Role, SessionRow]]
+    session: Session, text: str, receivers: list[tuple[Relation, SessionRow]]
 ) -> list[dict[str, Any]]:
     if not text or text.isspace():
         raise UsageError("The message is empty.")
     exchanges = [_count_exchange(session, session.tree.session(row.id)) for _, row in receivers]
 
-    def queue(kept: str, role: Role, row: SessionRow, exchange: int) -> dict[str, Any]:
-        damped = exchange > MOST_IDLE_EXCHANGES
+    def queue(kept: str, role: Relation, row: SessionRow, exchange: int) -> dict[str, Any]:
+        damped = exchange > _MOST_IDLE_EXCHANGES
         message = MessageQueued(
             kept,
             "parent" if role == "child" else "agent",

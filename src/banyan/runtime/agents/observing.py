@@ -9,25 +9,26 @@ from banyan.core.errors import UsageError
 from banyan.core.events import Replied
 from banyan.core.messages import AssistantMessage, ToolResult
 from banyan.core.text import listing, one_line
-from banyan.runtime.state.tree import Session
+from banyan.runtime.state.tree import Session, Tree
 from banyan.store.tables import SessionRow
 
-Role = Literal["parent", "sibling", "child"]
+Relation = Literal["parent", "sibling", "child"]
 
 
-def relatives(session: Session, name: str | None = None) -> list[tuple[Role, SessionRow]]:
+def relatives(session: Session, name: str | None = None) -> list[tuple[Relation, SessionRow]]:
     """All of them, or those with this name or id."""
     tables = session.host.tables
     named = tables.session(name).name if name and tables.exists(name) else name
-    found: list[tuple[Role, SessionRow]] = [("child", row) for row in tables.delegates(session.id, named)]
+    found: list[tuple[Relation, SessionRow]] = [("child", row) for row in tables.delegates(session.id, named)]
     if (parent := session.parent) and not session.started.duty:
         found += [("sibling", row) for row in tables.delegates(parent.id, named) if row.id != session.id]
         found.insert(0, ("parent", parent.row))
     return [(role, row) for role, row in found if name in (None, row.name, row.id)]
 
 
-def state(session: Session, row: SessionRow) -> str:
-    loaded = session.tree.sessions.get(row.id)
+def state(tree: Tree | None, row: SessionRow) -> Literal["running", "idle", "inactive"]:
+    """An idle session still has its kernel. `tree` is None if it is not loaded."""
+    loaded = tree.sessions.get(row.id) if tree else None
     return "running" if row.is_open else "idle" if loaded and loaded.repl.is_live else "inactive"
 
 
@@ -91,7 +92,7 @@ def _describe(session: Session, row: SessionRow) -> dict[str, Any]:
         "sessionId": row.id,
         "sessionName": row.name,
         "cwd": row.cwd,
-        "status": state(session, row),
+        "status": state(session.tree, row),
         "isCurrent": row.id == session.id,
         "isStreaming": bool(loaded and loaded.activity.driver),
         "messageCount": log.count(row.id, "delivered", "replied", "cell_ended"),

@@ -80,11 +80,8 @@ async def _standing(root: Session, attempt: Session) -> Standing:
     runs = log.newest(row.id, ev.GateRan, after=(last and last.cause) or 0)
     why = (settled and settled.reason) or ""
     if last and not last.passed:
-        why = (
-            f"{(last.printed or last.output).splitlines()[-1].strip('= ')}, from {last.gate}"
-            if last.output
-            else last.gate
-        )
+        lines = (last.printed or last.output).splitlines()
+        why = f"{lines[-1].strip('= ')}, from {last.gate}" if lines else last.gate
     chosen = next(log.newest(root.id, ev.Chosen), None)
     is_chosen = log.origin(root.id) == row.id
     return Standing(

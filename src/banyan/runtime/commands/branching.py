@@ -61,51 +61,17 @@ async def fork(caller: Caller, command: c.Fork) -> Branched:
     snapshot, notes = await _snapshot_at(source, at)
     moved = _editor_files(source, fork_id)
     try:
-        for original, own in moved.items():
-            write_private(Path(own), Path(original).read_bytes())
-        if snapshot:
-            await source.machine.work(copy_snapshot, snapshot, source.home.session_folder(fork_id, fork_id))
-        await source.machine.once(
-            input_files.copy, source.inputs_folder, source.home.inputs_folder(fork_id, fork_id)
-        )
-        if source.started.machine:  # Home notes that there is input.
-            input_files.copy(
-                host.home.inputs_folder(source.tree.id, source.id), host.home.inputs_folder(fork_id, fork_id)
-            )
+        await _copy_files(source, fork_id, snapshot, moved)
         elsewhere = await recorded.logged_elsewhere(source, source.started.id, at)
         events = sorted([*_conversation(source, at), *elsewhere], key=lambda event: event.id)
         kept = {event.id for event in events}
         with log.transaction():
             chosen = names.choose(host.tables, None, name, f"fork {source.row.name}")
-            callables = source.tree.root.started.callables
-            confining = {name: getattr(source.tree.root.settings, name) for name in CONFINING}
-            confining["notify"] = source.tree.root.settings.notify
-            confining |= {name: _tightest(source, name) for name in LIMITS}
-            confining["mcp_config"] = tuple(moved.get(each, each) for each in confining["mcp_config"])
-            confining["machines"] = source.tree.root.settings.machines
-            if (access := source.access.after_plan()).is_confined or access.mode == "off":
-                confining["sandbox"] = access.mode
-            settings = replace(source.settings, **confining)
-            first = replace(
-                source.started,
-                name=chosen,
-                parent=None,
-                cwd=str(source.cwd),
-                settings=settings,
-                callables=callables,
-                duty=None,
-            )
-            if (
-                access := source.access
-            ).checkout == access.root_checkout:  # It shares the checkout and its branch.
-                root = source.tree.root.started
-                first = replace(first, branch=root.branch, project=str(source.tree.folder), venv=root.venv)
-            for event in (first, *events):
+            for event in (_start_of_fork(source, chosen, moved), *events):
+                if isinstance(event, ev.FilesChanged) and event.by == source.id:
+                    event = replace(event, by=fork_id)
                 cause = event.cause if event.cause in kept else None
-                author = (
-                    {"by": fork_id} if isinstance(event, ev.FilesChanged) and event.by == source.id else {}
-                )
-                log.insert(fork_id, replace(event, session=fork_id, cause=cause, **author))
+                log.insert(fork_id, replace(event, session=fork_id, cause=cause))
     except BaseException:
         shutil.rmtree(host.home.tree_folder(fork_id), ignore_errors=True)
         for own in moved.values():
@@ -116,28 +82,69 @@ async def fork(caller: Caller, command: c.Fork) -> Branched:
     with log.transaction():
         if copy.row.is_open:
             settling.settle(copy, "interrupted", "It was forked in the middle of its work.")
-        if pinned := next(log.newest(source.tree.id, ev.ToolsPinned), None):
-            pins = {moved.get(path, path): digest for path, digest in pinned.mcp.items()}
-            copy.record(replace(pinned, mcp=pins, cause=None))
-        if protected := next(log.newest(source.id, ev.Protected), None):
-            copy.record(replace(protected, cause=None))
-        if count := host.tables.integrity_events(source.tree.id):
-            copy.record(
-                ev.Integrity("inherited", f"The tree that it was forked from had {count} integrity event(s).")
-            )
+        _inherit(copy, source, moved)
         _brief_again(copy, source)
         copy.record(ev.Notice(f"Forked from {source.id} at event {at}."))
         if host.tables.children(source.id):
-            tell(
-                copy,
-                "Forked",
-                "This session is now a copy. Earlier children and jobs stayed with the original.",
-            )
+            text = "This session is now a copy. Earlier children and jobs stayed with the original."
+            tell(copy, "Forked", text)
     copy.tree.environment = source.tree.environment  # Only now, so that the copy's stop notifies nobody.
     host.feed.changes.note(None)
     if source.access.is_isolated:
         notes.append(await _move_in(source, copy))
     return Branched(fork_id, tuple(notes))
+
+
+async def _copy_files(
+    source: Session, fork_id: str, snapshot: Snapshot | None, moved: dict[str, str]
+) -> None:
+    machine, there, home = source.machine, source.home, source.host.home
+    for original, own in moved.items():
+        write_private(Path(own), Path(original).read_bytes())
+    if snapshot:
+        await machine.work(copy_snapshot, snapshot, there.session_folder(fork_id, fork_id))
+    await machine.once(input_files.copy, source.inputs_folder, there.inputs_folder(fork_id, fork_id))
+    if source.started.machine:  # Home notes that there is input.
+        input_files.copy(home.inputs_folder(source.tree.id, source.id), home.inputs_folder(fork_id, fork_id))
+
+
+def _start_of_fork(source: Session, name: str, moved: dict[str, str]) -> ev.SessionStarted:
+    """The copy of a child becomes a root, so it takes over what bound it through its tree."""
+    root, access = source.tree.root, source.access.after_plan()
+    of_tree = {each: getattr(root.settings, each) for each in (*CONFINING, "notify", "machines")}
+    of_tree |= {each: _tightest(source, each) for each in LIMITS}
+    of_tree["mcp_config"] = tuple(moved.get(each, each) for each in root.settings.mcp_config)
+    if access.is_confined or access.mode == "off":
+        of_tree["sandbox"] = access.mode
+    started = replace(
+        source.started,
+        name=name,
+        parent=None,
+        cwd=str(source.cwd),
+        settings=replace(source.settings, **of_tree),
+        callables=root.started.callables,
+        duty=None,
+    )
+    if access.checkout != access.root_checkout:
+        return started
+    # It shares the checkout and its branch.
+    return replace(
+        started, branch=root.started.branch, project=str(source.tree.folder), venv=root.started.venv
+    )
+
+
+def _inherit(copy: Session, source: Session, moved: dict[str, str]) -> None:
+    """A fork is no way around pinned tools, protected files or integrity events."""
+    log = source.host.log
+    if pinned := next(log.newest(source.tree.id, ev.ToolsPinned), None):
+        pins = {moved.get(path, path): digest for path, digest in pinned.mcp.items()}
+        copy.record(replace(pinned, mcp=pins, cause=None))
+    if protected := next(log.newest(source.id, ev.Protected), None):
+        copy.record(replace(protected, cause=None))
+    if count := source.host.tables.integrity_events(source.tree.id):
+        copy.record(
+            ev.Integrity("inherited", f"The tree that it was forked from had {count} integrity event(s).")
+        )
 
 
 async def _move_in(source: Session, copy: Session) -> str:
@@ -192,11 +199,8 @@ async def rewind(caller: Caller, command: c.Rewind) -> Branched:
             of_files, undo = await changes.rewind(session, to, force=command.force)
             notes += of_files
         on_branch = BranchCells(log, session.id, to)
-        children = (
-            row
-            for row in session.host.tables.subtree(session.id)
-            if row.parent == session.id and not row.duty
-        )
+        rows = session.host.tables.subtree(session.id)
+        children = (row for row in rows if row.parent == session.id and not row.duty)
         hidden = tuple(
             row.id for row in children if session.tree.session(row.id).started.cause not in on_branch
         )

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import sqlite3
 import time
 from collections import Counter
@@ -19,6 +18,7 @@ from banyan.core.results import Pruned
 from banyan.core.tasks import give_way
 from banyan.runtime.commands.caller import Caller, Notify
 from banyan.runtime.lifecycle import settling
+from banyan.runtime.setup import launching
 from banyan.runtime.state.host import Host
 from banyan.runtime.state.tree import Session, Tree
 from banyan.runtime.work import worktrees
@@ -148,8 +148,7 @@ def _placements(tree: Tree) -> list[Placement]:
 
 
 async def _erase(folders: list[Path]) -> None:
-    for folder in folders:
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    await asyncio.to_thread(launching.erase, folders)
 
 
 def _size(folders: list[Path]) -> int:

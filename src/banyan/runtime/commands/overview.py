@@ -8,7 +8,7 @@ from banyan.core import events as ev
 from banyan.core.commands import Survey
 from banyan.core.results import AgentView, Changes, Condition, SessionView, TreeProgress
 from banyan.core.tasks import give_way
-from banyan.core.text import as_text, one_line
+from banyan.core.text import as_text, counted, one_line
 from banyan.models.budget import Amount
 from banyan.runtime.commands import queries
 from banyan.runtime.commands.caller import Caller
@@ -116,7 +116,7 @@ def _at_work(session: Session) -> tuple[Condition, str]:
     is_in_cell = isinstance(doing, ev.CellStarted)
     if not session.activity.driver or (is_in_cell and session.activity.requests):
         children = tables.count_open_children(session.id)
-        awaited = [f"{children} {'child' if children == 1 else 'children'}"] if children else []
+        awaited = [counted(children, "child", "children")] if children else []
         awaited += [f"the {job.kind} {job.command}" for job in jobs if job.kind in ("job", "cell")]
         if awaited:
             return "waiting", f"for {', '.join(awaited)}"

@@ -9,11 +9,12 @@ from msgspec.structs import asdict
 
 from banyan.core import commands as c
 from banyan.core.errors import StillRunning
-from banyan.core.events import SessionStarted, Settled
+from banyan.core.events import SessionStarted, Settled, Status
 from banyan.core.results import Hit, Result, SessionDetail, SessionView, TreeView, UsageReport, UsageRow
 from banyan.core.settings import Settings
 from banyan.core.units import format_duration, parse_duration
 from banyan.core.usage import Usage
+from banyan.runtime.agents import observing
 from banyan.runtime.commands import going_on, intake
 from banyan.runtime.commands.caller import Caller
 from banyan.runtime.control import goals, notifying, plans
@@ -81,7 +82,6 @@ def sessions(scheduler: Scheduler, rows: Sequence[SessionRow]) -> list[SessionVi
         usage[line.session] += line.usage
 
     def view(row: SessionRow) -> SessionView:
-        loaded = scheduler.trees[row.tree].sessions.get(row.id) if row.tree in scheduler.trees else None
         shared = {
             name: value for name, value in row._asdict().items() if name in SessionView.__struct_fields__
         }
@@ -93,12 +93,8 @@ def sessions(scheduler: Scheduler, rows: Sequence[SessionRow]) -> list[SessionVi
             shared |= {"status": "paused", "reason": needs_person(asked)}
         if row.status == "done" and (settled := scheduler.host.log.latest(row.id, Settled)):
             shared |= {"gated": settled.gated, "warnings": settled.warnings or ()}
-        return SessionView(
-            **shared,
-            state="running" if row.is_open else "idle" if loaded and loaded.repl.is_live else "inactive",
-            usage=usage[row.id],
-            queued=queued.get(row.id, 0),
-        )
+        state = observing.state(scheduler.trees.get(row.tree), row)
+        return SessionView(**shared, state=state, usage=usage[row.id], queued=queued.get(row.id, 0))
 
     return [view(row) for row in rows]
 
@@ -141,26 +137,15 @@ def result(session: Session) -> Result:
     row = session.row
     usage, _, _ = session.host.tables.spent(row.tree, row.id)
     settled = session.host.log.latest(session.id, Settled)
+    status: Status
     by = None
-    if settled and not row.is_open:
+    if row.is_open:
+        status, answer, reason = "paused", answers.so_far(session, or_output=True), _why_paused(session)
+    elif settled:
         status, answer, reason, by = settled.status, settled.answer, settled.reason, settled.stopped_by
-    elif not row.is_open:
-        status, answer, reason = (
-            "interrupted",
-            answers.so_far(session, or_output=True),
-            "It was rewound to mid-turn.",
-        )
     else:
-        waiting = session.host.feed.approvals_for(session.id)
-        status, answer = "paused", answers.so_far(session, or_output=True)
-        asked = session.host.feed.questions.get(session.id)
-        reason = (
-            needs_person(waiting[0])
-            if waiting
-            else needs_person(asked)
-            if asked
-            else session.tree.root.row.reason
-        )
+        status, answer = "interrupted", answers.so_far(session, or_output=True)
+        reason = "It was rewound to mid-turn."
     pending = session.host.lessons.awaiting_review(session.lead.id)
     return Result(
         row.id,
@@ -175,6 +160,12 @@ def result(session: Session) -> Result:
         notifying.last_failure(session.tree),
         status == "done" and session.settings.schema is not None,
     )
+
+
+def _why_paused(session: Session) -> str | None:
+    feed = session.host.feed
+    asked = next(iter(feed.approvals_for(session.id)), None) or feed.questions.get(session.id)
+    return needs_person(asked) if asked else session.tree.root.row.reason
 
 
 def spending(tables: Tables, session: SessionRow) -> UsageReport:

@@ -34,6 +34,7 @@ async def report(caller: Caller, command: c.Review) -> Report:
     row, tables, result = session.row, session.host.tables, queries.result(session)
     [view], members = queries.sessions(caller.scheduler, [row]), [each.id for each in tables.subtree(row.id)]
     usage, steps, turns = tables.spent(row.tree, row.id)
+    answer = as_text(result.answer) if result.status == "done" else _last_words(session)
     is_working = row.is_open and view.status is None
     return Report(
         session=row.id,
@@ -42,9 +43,7 @@ async def report(caller: Caller, command: c.Review) -> Report:
         gated=view.gated,
         reason=None if is_working else view.reason or result.reason,
         go_on=None if is_working else result.go_on,
-        answer=str(shorten(as_text(result.answer), _MOST_CHARS))
-        if result.status == "done"
-        else _last_words(session),
+        answer=str(shorten(answer, _MOST_CHARS)),
         duration_s=row.duration_s,
         usage=usage,
         is_estimated=any(each.estimated for each in tables.ledger(members)),
@@ -71,7 +70,7 @@ async def report(caller: Caller, command: c.Review) -> Report:
 def _last_words(session: Session) -> str:
     """A stopped run's answer may be a cell's output, which is no claim, and could be from any file."""
     replies = islice(session.host.log.branch(session.id, ev.Replied), 20)
-    return shorten(next((text for each in replies if (text := each.message.text.strip())), ""), _MOST_CHARS)
+    return next((text for each in replies if (text := each.message.text.strip())), "")
 
 
 async def _warnings(session: Session, found: Difference) -> list[str]:

@@ -97,11 +97,10 @@ def _out_of_reach(venv: Venv | None, output: str) -> Iterator[str]:
     if not (venv and venv.works and venv.site and venv.version and missing and "<cell" in output):
         return
     if not venv.suits_cells or any((venv.site / f"{missing[1]}{end}").exists() for end in ("", ".py")):
+        major, minor = venv.version
         yield (
-            "Cells cannot load the packages of {}, which is for Python {}.{}. ".format(
-                venv.path, *venv.version
-            )
-            + "Run such code with `python` in a command."
+            f"Cells cannot load the packages of {venv.path}, which is for Python {major}.{minor}. "
+            "Run such code with `python` in a command."
         )
 
 
@@ -124,10 +123,8 @@ async def _protected(session: Session) -> list[str]:
         return []
     (machine, folder), before = root.files, said.glance
     last = before if said.watched == (folder, protected.id) else protection.Glance([])
-    said.glance, said.watched = (
-        await machine.work(protection.glance, folder, protected, last),
-        (folder, protected.id),
-    )
+    said.glance = await machine.work(protection.glance, folder, protected, last)
+    said.watched = folder, protected.id
     if not (new := [change for change in said.glance.differences if change not in before.differences]):
         return []
     return [

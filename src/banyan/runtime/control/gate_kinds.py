@@ -6,7 +6,7 @@ import numbers
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 from banyan.changes.concerns import tools
 from banyan.core.errors import IntegrityError, KernelError, UsageError
@@ -116,18 +116,16 @@ class FunctionGate:
             result = False, valid_unicode(str(error))
             await session.persist(Integrity("gate", result[1], cause=session.transcript.last_event))
         except (Exception, SystemExit) as error:
-            result = (
-                False,
-                f"It timed out after {timeout_s:g} s." if deadline.expired() else f"It raised {error!r}.",
-            )
+            why = f"It timed out after {timeout_s:g} s." if deadline.expired() else f"It raised {error!r}."
+            result = False, why
         passed, output = self._verdict(result)
         return GateRan(self.name, passed, shorten(valid_unicode(output), _OUTPUT_CHARS), cause=cause)
 
     def _verdict(self, result: object) -> tuple[bool, str]:
-        is_pair = isinstance(result, tuple) and len(result) == 2
-        answer, output = (
-            cast(tuple[object, object], result) if is_pair else (result, f"It returned {result!r}.")
-        )
+        if isinstance(result, tuple) and len(result) == 2:
+            answer, output = result
+        else:
+            answer, output = result, f"It returned {result!r}."
         if answer is None or type(answer).__name__ in ("bool", "bool_"):  # NumPy has a bool of its own.
             return bool(answer), str(output)
         if isinstance(answer, numbers.Number) or hasattr(answer, "returncode"):

@@ -61,11 +61,8 @@ async def judge(session: Session) -> Ending | MessageQueued | None:
         return Ending("done") if has_gates(session) else None
     if failure.gate == SCHEMA_GATE and session.lead is session:
         if (misfits := _failed_attempts(session, SCHEMA_GATE)) >= _SCHEMA_ATTEMPTS:
-            return Ending(
-                "failed",
-                f"The answer does not fit the schema, after {misfits} tries. {failure.output}",
-                "model",
-            )
+            reason = f"The answer does not fit the schema, after {misfits} tries. {failure.output}"
+            return Ending("failed", reason, "model")
     elif not (session.settings.autonomous or session.goal):
         return Ending("gate", failure.output)
     elif _failed_attempts(session) >= (session.settings.gate_attempts or math.inf):
@@ -95,25 +92,23 @@ async def check_protected(session: Session) -> None:
     """For a run that is stopped before its gates could look. A change that they have reported is not repeated."""
     log = session.host.log
     if protected := next(log.newest(session.id, Protected), None):
-        found = listing(protection.differences(protected, await _survey(session, protected)))
+        found = listing(protection.differences(protected, await _fingerprints(session, protected)))
         if found and not any(each.text == found for each in log.newest(session.id, Integrity)):
             await session.persist(Integrity("protected_file", found, cause=session.transcript.last_event))
 
 
 async def _first_failure(session: Session) -> GateRan | None:
     """Run the gates in order, up to the first that fails. Protected files are checked before and after."""
-    cause, protected = (
-        session.transcript.last_event,
-        next(session.host.log.newest(session.id, Protected), None),
-    )
-    before = await _survey(session, protected) if protected else None
+    cause = session.transcript.last_event
+    protected = next(session.host.log.newest(session.id, Protected), None)
+    before = await _fingerprints(session, protected) if protected else None
     if protected and before and (changes := protection.differences(protected, before)):
         return await _tampered(session, changes, cause)
     for gate in gates_for(session):
         session.announce("status", f"Running the gate: {gate.name}")
         verdict = await gate.run(session, cause)
         if protected:
-            after = await _survey(session, protected)
+            after = await _fingerprints(session, protected)
             if changes := protection.differences(protected, after, before):
                 return await _tampered(session, changes, cause)
         if not (ran := await session.persist(verdict)).passed:
@@ -121,9 +116,9 @@ async def _first_failure(session: Session) -> GateRan | None:
     return None
 
 
-async def _survey(session: Session, protected: Protected) -> protection.Fingerprints:
+async def _fingerprints(session: Session, protected: Protected) -> protection.Fingerprints:
     machine, folder = session.files
-    return await machine.work(protection.survey, folder, protected.patterns)
+    return await machine.work(protection.fingerprints, folder, protected.patterns)
 
 
 async def _tampered(session: Session, changes: list[str], cause: int | None) -> GateRan:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from banyan.core.errors import UsageError
 from banyan.core.events import Protected
+from banyan.runtime.setup.patterns import compiled
 
 _NEVER_ENTERED = {".git", "__pycache__", ".pytest_cache"}
 _QUICK_S = 0.02
@@ -25,19 +26,17 @@ class Fingerprints(NamedTuple):
 def baseline(project: Path, patterns: Sequence[str], earlier: Protected | None = None) -> Protected:
     """New patterns do not forgive what has happened to files under the `earlier` ones."""
     relative = tuple(_relative(project, pattern) for pattern in patterns)
-    files = survey(project, relative).digests
+    files = fingerprints(project, relative).digests
     if earlier:
-        watched = survey(project, earlier.patterns).digests
+        watched = fingerprints(project, earlier.patterns).digests
         files = {path: digest for path, digest in files.items() if path not in watched} | earlier.files
     return Protected(relative, files)
 
 
 def narrowed(project: Path, record: Protected, patterns: Sequence[str]) -> Protected:
     """The part of a record that these patterns cover."""
-    from pathspec import GitIgnoreSpec
-
     relative = tuple(_relative(project, pattern) for pattern in patterns)
-    covered = GitIgnoreSpec.from_lines(relative).match_files(record.files)
+    covered = compiled(relative).match_files(record.files)
     return Protected(relative, {str(path): record.files[str(path)] for path in covered})
 
 
@@ -54,15 +53,15 @@ def differences(protected: Protected, now: Fingerprints, earlier: Fingerprints |
 
 
 class Glance(NamedTuple):
-    """A look after each cell, so that a change is told at once. Only the gates' own survey decides anything."""
+    """A look after each cell, so that a change is told at once. Only the gates' own check decides anything."""
 
     differences: list[str]
     stamps: dict[str, int] | None = None
-    """Set if the survey was slow."""
+    """Set if reading the files was slow."""
 
 
 def glance(project: Path, protected: Protected, last: Glance) -> Glance:
-    """A large project is surveyed only when a protected file, or a folder with one, has been touched."""
+    """A large project is read only when a protected file, or a folder with one, has been touched."""
     stamps = {}
     for name in {"", *protected.files, *map(os.path.dirname, protected.files)}:
         with suppress(OSError):
@@ -70,7 +69,7 @@ def glance(project: Path, protected: Protected, last: Glance) -> Glance:
     if stamps == last.stamps:
         return last
     started = time.thread_time()
-    found = differences(protected, survey(project, protected.patterns))
+    found = differences(protected, fingerprints(project, protected.patterns))
     return Glance(found, None if time.thread_time() - started < _QUICK_S else stamps)
 
 
@@ -84,11 +83,9 @@ def _relative(project: Path, pattern: str) -> str:
     return pattern.removeprefix(".") if pattern.startswith("./") else pattern
 
 
-def survey(project: Path, patterns: Sequence[str]) -> Fingerprints:
-    from pathspec import GitIgnoreSpec
-
+def fingerprints(project: Path, patterns: Sequence[str]) -> Fingerprints:
     try:
-        spec = GitIgnoreSpec.from_lines(patterns)
+        spec = compiled(patterns)
     except ValueError as error:
         raise UsageError(f"--protect: {error}") from None
     found = Fingerprints({}, {})

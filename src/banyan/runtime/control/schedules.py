@@ -12,14 +12,14 @@ from banyan.runtime.control.limits import ensure_limit
 from banyan.runtime.control.timetable import catch_up, first_time
 from banyan.runtime.state.tree import Session
 
-Delivery = Literal["steer", "follow_up"]
+BeatMode = Literal["steer", "follow_up"]
 
 _MOST_PER_SESSION = 100
 _SET_BY_AGENT = "The agent set itself a heartbeat, which goes on after this run."
 
 
 def create(
-    session: Session, instruction: str, when: str, timezone: str | None, label: str | None, mode: Delivery
+    session: Session, instruction: str, when: str, timezone: str | None, label: str | None, mode: BeatMode
 ) -> Schedule:
     if not instruction.strip():
         raise UsageError("A schedule needs an instruction.")
@@ -91,7 +91,7 @@ async def create_request(
     instruction: str,
     when: str | float | None = None,
     label: str | None = None,
-    mode: Delivery | None = None,
+    mode: BeatMode | None = None,
 ) -> Any:
     schedule = create(session, instruction, str("5m" if when is None else when), None, label, mode or "steer")
 
@@ -110,7 +110,7 @@ async def update_request(
     when: str | float | None = None,
     label: str | None = None,
     status: Literal["pause", "resume", "cancel"] | None = None,
-    mode: Delivery | None = None,
+    mode: BeatMode | None = None,
 ) -> Any:
     schedule = _own(session, id)
     new_status = {"pause": "paused", "resume": "active", "cancel": "cancelled", None: None}[status]

@@ -56,10 +56,8 @@ def _tools(session: Session) -> list[str]:
 async def _of_changes(session: Session) -> list[str]:
     """The files count as they are, and as the gates last found them, since a file can delete itself."""
     owner, log, known = claims.owner_of(session), session.host.log, session.state(_Examined)
-    ran, changed = (
-        next(log.newest(session.id, ev.GateRan), None),
-        next(log.newest(owner.id, ev.FilesChanged), None),
-    )
+    ran = next(log.newest(session.id, ev.GateRan), None)
+    changed = next(log.newest(owner.id, ev.FilesChanged), None)
     if (key := (ran and ran.id, changed and changed.id, session.settings.gate)) == known.key:
         return known.warnings
     if not (records := await recorded.of(session)):

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from banyan.guest.text import MAX_TEXT_BYTES, NotTextError, decode, unix_lines
 from banyan.models.estimate import text_tokens
 from banyan.runtime.setup import input_documents, input_files
 from banyan.runtime.setup.access import Access, Reader
+from banyan.runtime.setup.input_files import Warn
 from banyan.store.home import write_private
 
 _MOST_REPLY_TOKENS = 32_000
@@ -28,7 +29,7 @@ async def describe(
     data: Any,
     profile: Profile,
     task: str,
-    warn: Callable[[str], None],
+    warn: Warn,
 ) -> list[str]:
     if not inputs and data is None:
         return []
@@ -50,19 +51,11 @@ async def describe(
     return [shown]
 
 
-async def _text_of(
-    access: Access, inputs: Sequence[Input], profile: Profile, warn: Callable[[str], None]
-) -> str:
+async def _text_of(access: Access, inputs: Sequence[Input], profile: Profile, warn: Warn) -> str:
     reader = access.reader()
     try:
         files = await asyncio.to_thread(lambda: dict(input_files.files_of(inputs)))
-        documents = await asyncio.to_thread(
-            lambda: [
-                path
-                for path in files.values()
-                if input_files.examine(reader, path)[1] == input_files.DOCUMENT
-            ]
-        )
+        documents = await asyncio.to_thread(_documents_among, reader, files.values())
     except OSError as error:
         raise UsageError(f"The context cannot be put in a prompt: {error}") from None
     results = await input_documents.convert(access, documents)
@@ -76,7 +69,11 @@ async def _text_of(
     return await asyncio.to_thread(_read, reader, files, profile, warn)
 
 
-def _read(reader: Reader, files: dict[str, str], profile: Profile, warn: Callable[[str], None]) -> str:
+def _documents_among(reader: Reader, paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if input_files.examine(reader, path)[1] == input_files.DOCUMENT]
+
+
+def _read(reader: Reader, files: dict[str, str], profile: Profile, warn: Warn) -> str:
     texts = {}
     for name, path in files.items():
         try:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -107,13 +106,13 @@ def _readable(access: Access, given: Input, warn: Warn) -> list[transfer.File]:
     reader, files, left = access.reader(), [], []
     reader.require(given.path)
     for name, path in input_files.files_of([given]):
-        left.append(name)
-        with suppress(Denied, PermissionError), reader.open(path) as file:
-            status = os.fstat(file.fileno())
-            files.append(
-                transfer.File(path, "" if path == given.path else left[-1], status.st_size, status.st_mode)
-            )
-            left.pop()
+        try:
+            with reader.open(path) as file:
+                status = os.fstat(file.fileno())
+        except (Denied, PermissionError):
+            left.append(name)
+            continue
+        files.append(transfer.File(path, "" if path == given.path else name, status.st_size, status.st_mode))
         if len(files) > input_files.MAX_FILES:
             raise UsageError(
                 f"{given.name} has over {input_files.MAX_FILES:,} files, which is too many to copy."

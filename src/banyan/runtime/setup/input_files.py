@@ -1,10 +1,8 @@
 """A session's input: what the kernel will load as `context`, and how it is described to the model."""
 
 import asyncio
-import csv
 import json
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +15,7 @@ from banyan.core import bulk
 from banyan.core.commands import Input
 from banyan.core.errors import Denied, UsageError
 from banyan.core.offload import offload
-from banyan.core.text import listing, one_line, valid_unicode
+from banyan.core.text import listing, valid_unicode
 from banyan.core.units import format_bytes
 from banyan.guest.documents import TEXT, is_document, is_url
 from banyan.guest.text import (
@@ -29,7 +27,7 @@ from banyan.guest.text import (
     is_text,
     unix_lines,
 )
-from banyan.runtime.setup import input_documents
+from banyan.runtime.setup import input_documents, input_previews
 from banyan.runtime.setup.access import Access, Reader
 from banyan.runtime.setup.input_documents import Converted
 from banyan.store.home import write_private
@@ -39,7 +37,6 @@ Warn = Callable[[str], None]
 MAX_FILES = 200_000
 DOCUMENT = "a document"
 _MOST_CONVERTED_AT_START = 12
-_MAX_PARSED_BYTES = 20_000_000
 _SKIPPED_FOLDERS = {".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".mypy_cache"}
 
 
@@ -77,7 +74,7 @@ async def describe(
 def _from_data(folder: Path, data: Any, preview_chars: int) -> str:
     data = bulk.unpacked(data) if isinstance(data, bulk.Bulk) else data
     _write_manifest(folder, {"data": data, "paths": []})
-    return _describe_data(data, preview_chars)
+    return input_previews.of_data(data, preview_chars)
 
 
 def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
@@ -117,7 +114,7 @@ def kept(folder: Path, given: Input) -> Input:
 
 
 @dataclass
-class _Survey:
+class _Found:
     files: dict[str, str] = field(default_factory=dict)
     """The path for each key of `context`."""
     documents: dict[str, str] = field(default_factory=dict)
@@ -135,7 +132,7 @@ async def _from_files(
     inputs = await asyncio.to_thread(lambda: [kept(folder, each) for each in inputs])
     inputs, originals = await input_documents.download(access, folder, inputs, warn)
     reader = access.reader()
-    found = await asyncio.to_thread(_survey, reader, inputs)
+    found = await asyncio.to_thread(_sort_out, reader, inputs)
     converted = await _convert_named(access, inputs, found)
     files, left = found.files, found.left
     notes = [
@@ -161,7 +158,7 @@ async def _from_files(
         lines = [description]
     else:
         manifest["files"] = files
-        lines = [await asyncio.to_thread(_describe_files, files, found.size, profile.preview_chars)]
+        lines = [await asyncio.to_thread(input_previews.of_files, files, found.size, profile.preview_chars)]
     for note in notes:
         lines.append(note)
         warn(note)
@@ -180,8 +177,8 @@ async def _from_files(
     return "\n".join(lines)
 
 
-def _survey(reader: Reader, inputs: Sequence[Input]) -> _Survey:
-    found = _Survey()
+def _sort_out(reader: Reader, inputs: Sequence[Input]) -> _Found:
+    found = _Found()
     for given in inputs:
         reader.require(given.path)
     for name, path in files_of(inputs):
@@ -210,7 +207,7 @@ def _survey(reader: Reader, inputs: Sequence[Input]) -> _Survey:
     return found
 
 
-async def _convert_named(access: Access, inputs: Sequence[Input], found: _Survey) -> dict[str, Converted]:
+async def _convert_named(access: Access, inputs: Sequence[Input], found: _Found) -> dict[str, Converted]:
     """Convert the first documents that the user named, and move those that fail to `left`.
 
     The others, such as those in a folder, are converted when a cell first uses them.
@@ -261,78 +258,8 @@ def _describe_file(reader: Reader, given: Input, profile: Profile) -> tuple[str,
             decoded = decode(file.read(), profile.settings.encoding)
         except NotTextError:
             raise UsageError(f"The context {given.name} starts as text and goes on as binary data.") from None
-    shape = _describe_text(unix_lines(decoded.text), profile.preview_chars)
+    shape = input_previews.of_text(unix_lines(decoded.text), profile.preview_chars)
     description = f"`context` is a str with the text of {given.name}: {shape}"
     if decoded.guessed:
         return f"{description} Its encoding was guessed to be {decoded.encoding}.", decoded.encoding
     return description, None
-
-
-def _describe_text(text: str, preview_chars: int) -> str:
-    if not text:
-        return "it is empty."
-    lines = text.count("\n") + (not text.endswith("\n"))
-    size = f"{len(text):,} characters in {lines:,} lines."
-    if len(text) <= _MAX_PARSED_BYTES and text[:100].lstrip()[:1] in ("[", "{"):
-        try:
-            return f"{size} It is JSON: json.loads(context) is {_shape(json.loads(text), preview_chars)}"
-        except (ValueError, RecursionError):
-            pass
-    head = text[: min(preview_chars, len(text) // 2)]
-    whole_lines = head.rpartition("\n")[0]
-    # Control characters cost six bytes each on the wire, and tell the model nothing.
-    head = re.sub(r"[\x00-\x08\x0b-\x1f]", "?", whole_lines if len(whole_lines) > len(head) / 2 else head)
-    return f"{size}{_how_to_parse(text)} It starts:\n{head}\n..."
-
-
-def _how_to_parse(text: str) -> str:
-    lines = text[:20_000].split("\n")[:-1][:20]
-    if len(lines) < 3:
-        return ""
-    if all(line.startswith("{") and line.endswith("}") for line in lines):
-        return " It is JSON Lines: rows = [json.loads(line) for line in context.splitlines()]."
-    for delimiter in ",;\t":
-        try:
-            header, *rows = csv.reader(lines, delimiter=delimiter)
-        except csv.Error:
-            continue
-        is_header = len(header) > 1 and all(re.fullmatch(r"\D.{0,40}", name) for name in header)
-        if is_header and all(len(row) == len(header) for row in rows):
-            option = "" if delimiter == "," else f", delimiter={delimiter!r}"
-            return f" It is CSV: rows = list(csv.DictReader(io.StringIO(context){option}))."
-    return ""
-
-
-def _describe_files(files: dict[str, str], size: int, preview_chars: int) -> str:
-    shown = max(1, preview_chars // 2 // (sum(map(len, list(files)[:20])) // 20 + 12))
-    return (
-        f"`context` is a mapping of file name to text, like a dict: {len(files):,} files, "
-        f"{format_bytes(size)}. Its keys: {listing(map(repr, files), min(shown, 20))}. "
-        "Read them with: for name, text in context.items()"
-    )
-
-
-def _describe_data(data: Any, preview_chars: int) -> str:
-    if isinstance(data, str):
-        return f"`context` is a str: {_describe_text(data, preview_chars)}"
-    return f"`context` is {_shape(data, preview_chars)}"
-
-
-def _shape(value: Any, max_chars: int) -> str:
-    for depth in (4, 3, 2, 1):
-        if len(shape := _sketch(value, depth)) <= max_chars:
-            break
-    return one_line(shape, max_chars)
-
-
-def _sketch(value: Any, depth: int) -> str:
-    if isinstance(value, list):
-        items = f", the first {_sketch(value[0], depth - 1)}" if value and depth else ""
-        return f"a list of {len(value):,} items{items}"
-    if isinstance(value, dict):
-        if not depth or not value:
-            return "a dict"
-        fields = (f"{key!r}: {_sketch(item, depth - 1)}" for key, item in list(value.items())[:25])
-        more = f", and {len(value) - 25:,} more keys" if len(value) > 25 else ""
-        return f"a dict {{{', '.join(fields)}{more}}}"
-    return type(value).__name__

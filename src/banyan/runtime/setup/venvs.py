@@ -17,6 +17,7 @@ from banyan.runtime.setup.git_folders import small_text
 _NAMES = (".venv", "venv")
 _SITES = "lib/python3.*/site-packages"
 _OLDEST_FOR_CELLS = (3, 11)
+_SETUPTOOLS_MAPPING = re.compile(r"^MAPPING\b.*", re.MULTILINE)  # {package: its folder}
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,6 @@ def editable_roots(site: Path) -> Iterator[Path]:
             text = small_text(file)
             if file.suffix == ".pth":
                 yield from (Path(line.rstrip()) for line in text.splitlines() if line.startswith("/"))
-            elif mapping := re.search(
-                r"^MAPPING\b.*", text, re.MULTILINE
-            ):  # setuptools: {package: its folder}
+            elif mapping := _SETUPTOOLS_MAPPING.search(text):
                 for name, folder in re.findall(r"'([\w.]+)': '(/[^']*)'", mapping[0]):
                     yield from Path(folder).parents[name.count(".") :][:1]

@@ -16,7 +16,7 @@ from banyan.core.tasks import cancel_all
 from banyan.core.text import one_line
 from banyan.kernel import jobs as supervised
 from banyan.runtime.setup import launching
-from banyan.runtime.setup.launching import Finished as Finished
+from banyan.runtime.setup.launching import Finished
 from banyan.runtime.state.tree import Session, Tree
 from banyan.runtime.work import inbox
 from banyan.store.tables import JobRow
@@ -136,14 +136,7 @@ async def start_request(
 ) -> Any:
     kind: JobKind = "service" if service else "job"
     job, pid = await launch(
-        session,
-        command,
-        kind,
-        Path(cwd),
-        env,
-        session.cell,
-        input=input,
-        timeout_s=timeout_s,
+        session, command, kind, Path(cwd), env, session.cell, input=input, timeout_s=timeout_s
     )
     return {"id": job, "pid": pid}
 

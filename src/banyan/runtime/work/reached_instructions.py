@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from banyan.agent.profile import Profile
 from banyan.core.events import CellStarted, Delivery, MessageQueued, Notice
+from banyan.core.files import FILE_TICK_NS
 from banyan.core.text import listing, valid_unicode
 from banyan.machines.machine import AnyKernel
 from banyan.runtime.setup import config
@@ -26,7 +27,6 @@ _WORD = re.compile(r"[\w./*@+~-]+")
 _FOLDER_CHANGE = re.compile(r"""(?:\bcd|-C|cwd\s*=|chdir\()\s*["']?([\w./@+-]+)""")
 _MOST_PATHS = 2000
 _MOST_AT_ONCE = 6
-_TICK_S = 0.01  # A file's time lags the clock by up to this.
 
 
 @dataclass
@@ -117,9 +117,8 @@ def _reached(
     for paths in (opened, filter(os.path.isfile, _named(output, bases))):
         hits = covering(paths)
         (due if len(hits) <= _MOST_AT_ONCE else passed).extend(hits)
-    return [each for each in unseen if each in due], [
-        each for each in unseen if each in passed and each not in due
-    ]
+    others = [each for each in unseen if each not in due]
+    return [each for each in unseen if each in due], [each for each in others if each in passed]
 
 
 def _named(text: str, bases: Sequence[str]) -> Iterator[str]:
@@ -134,10 +133,11 @@ def _named(text: str, bases: Sequence[str]) -> Iterator[str]:
 
 def _changed(unseen: Sequence[ScopedFile], cwd: Path, since: float) -> Iterator[str]:
     """What a script has written, which neither the cell's code nor its output need name."""
-    tops = dict.fromkeys(each.folder or cwd for each in unseen)
+    earliest = since - FILE_TICK_NS / 1e9
+    tops = dict.fromkeys(cwd if each.patterns else each.folder for each in unseen)
     for top in tops:
         paths = (os.path.join(folder, name) for folder, names in files.walk(top) for name in names)
         for path in islice(paths, _MOST_PATHS // len(tops)):
             with suppress(OSError):
-                if os.lstat(path).st_mtime >= since - _TICK_S and not path.endswith(files.NOT_THE_TEAMS):
+                if os.lstat(path).st_mtime >= earliest and not path.endswith(files.NOT_THE_TEAMS):
                     yield path

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -30,7 +31,7 @@ from banyan.runtime.state.tree import Session
 from banyan.runtime.work import claims, inbox, jobs
 
 T = TypeVar("T")
-Runner = Callable[[list[str]], Awaitable[jobs.Finished]]
+Runner = Callable[[list[str]], Awaitable[launching.Finished]]
 """Runs our program with these arguments."""
 
 _TIMEOUT_S = 600
@@ -88,8 +89,8 @@ async def _check_out(access: Access) -> Worktree:
         raise UsageError(f"--worktree {_NEEDS}, and {access.project} is not in one. `git init` makes one.")
     if checkout.exists():
         raise UsageError(f"An earlier session with this id left its checkout in {checkout}.")
-    venv = next(iter(_from_top(access, [access.venv.path] if access.venv else [])), None)
-    extras = {"hidden": _hidden(access), "for_gates": _from_top(access, access.settings.hide), "venv": venv}
+    hidden, for_gates = _hidden(access), _from_top(access, access.settings.hide)
+    extras = {"hidden": hidden, "for_gates": for_gates, "venv": _venv_in_project(access)}
     try:
         run = _apart(access)
         lacking = await _git(
@@ -110,11 +111,10 @@ async def copy(root: Access, attempt: Access) -> Worktree:
 async def _copy(root: Access, attempt: Access) -> Worktree:
     top, inside = attempt.top, attempt.project.relative_to(attempt.top)
     source = root.root_checkout or top
-    venv = next(iter(_from_top(attempt, [attempt.venv.path] if attempt.venv else [])), None)
     what = {
         "is_git": bool(git_folders(root.project)),
         "left_out": _from_top(attempt, root.secrets),
-        "venv": venv,
+        "venv": _venv_in_project(attempt),
     }
     attempt.worktrees.mkdir(mode=0o700, parents=True)
     try:
@@ -172,25 +172,20 @@ async def bring_back(
                 bring_in, place, access.worktrees, sides.encode(), with_markers, dry_run
             )
             if not (dry_run or merged.conflicts):
-                try:
-                    await _git(
-                        run,
-                        type(None),
-                        "mark_merged",
-                        top=top,
-                        branch=branch,
-                        tip=work.tip,
-                        shared=work.shared,
-                    )
-                except _GitFailed as error:
-                    notes.append(
-                        f"The merge could not be noted, so the next one starts where this did: {error}"
-                    )
+                notes += await _mark_merged(run, top, branch, work)
     except (CheckpointError, _GitFailed) as error:
         raise UsageError(f"Nothing was merged: {error}") from None
     finally:
         await machine.work(launching.erase, [access.worktrees / sides])
     return replace(merged, notes=(*notes, *work.notes, *merged.notes), branch=branch or "", folder=str(top))
+
+
+async def _mark_merged(run: Runner, top: Path, branch: str | None, work: _Unpacked) -> list[str]:
+    try:
+        await _git(run, NoneType, "mark_merged", top=top, branch=branch, tip=work.tip, shared=work.shared)
+    except _GitFailed as error:
+        return [f"The merge could not be noted, so the next one starts where this did: {error}"]
+    return []
 
 
 async def leave(root: Session) -> str:
@@ -269,6 +264,10 @@ def _hidden(access: Access) -> list[str]:
     return _from_top(access, [*access.settings.hide, *access.secrets])
 
 
+def _venv_in_project(access: Access) -> str | None:
+    return next(iter(_from_top(access, [access.venv.path])), None) if access.venv else None
+
+
 def _from_top(access: Access, paths: Iterable[str | Path]) -> list[str]:
     """Those that are in the project."""
     top = access.top
@@ -299,7 +298,7 @@ def _command(arguments: list[str]) -> str:
 
 
 def _in_log(session: Session, cwd: Path, cause: int | None) -> Runner:
-    async def run(arguments: list[str]) -> jobs.Finished:
+    async def run(arguments: list[str]) -> launching.Finished:
         command = await session.machine.call(_command, arguments)
         return await jobs.run(session, command, cwd=cwd, timeout_s=_TIMEOUT_S, cause=cause)
 
@@ -308,10 +307,8 @@ def _in_log(session: Session, cwd: Path, cause: int | None) -> Runner:
 
 def _apart(access: Access) -> Runner:
     """For a person's command, when no session is at work. It reads what gates do, and writes only the checkout."""
-    access, machine = (
-        dataclasses.replace(access, mode="off" if access.mode == "off" else "workspace"),
-        access.machine,
-    )
+    access = dataclasses.replace(access, mode="off" if access.mode == "off" else "workspace")
+    machine = access.machine
     return lambda arguments: machine.call(
         launching.run_apart, access, machine.value(_command, arguments), _TIMEOUT_S
     )

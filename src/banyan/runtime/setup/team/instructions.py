@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from banyan.core.text import shorten, valid_unicode
 from banyan.learning.front_matter import front_matter
 from banyan.runtime.setup import config
 from banyan.runtime.setup.access import Access
+from banyan.runtime.setup.patterns import compiled
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
 from banyan.store.config_folders import user_tool_folders
@@ -36,19 +37,20 @@ class Source(NamedTuple):
 
 class ScopedFile(NamedTuple):
     source: Source
-    scope: str
-    """What it applies to, in words."""
-    folder: Path | None
-    """The folder that it is for, unless it is a rule with patterns."""
-    patterns: tuple[str, ...] = ()
-    base: Path | None = None
-    """Where the patterns start from."""
+    folder: Path
+    """What it is for, or where its patterns start from."""
+    patterns: tuple[str, ...]
+
+    @property
+    def scope(self) -> str:
+        """What it applies to, in words."""
+        return ", ".join(self.patterns) or f"{self.folder}/"
 
     def covers(self, path: str) -> bool:
         """Given an absolute path."""
-        if self.folder:
+        if not self.patterns:
             return f"{path}/".startswith(f"{self.folder}/")
-        inside = path.removeprefix(f"{self.base}/")
+        inside = path.removeprefix(f"{self.folder}/")
         return inside != path and _matcher(self.patterns)(inside)
 
 
@@ -80,22 +82,15 @@ def deferred(
 ) -> list[ScopedFile]:
     """Rules with `paths`, and other folders' files. It walks the project, unless given `folders`."""
     top = Path(config.project_of(cwd))
-    found = [
-        _for_patterns(source, patterns, source.within or top)
-        for source in _at_start(cwd, access)
-        if (patterns := _patterns(source, access))
-    ]
+    at_start = (_scoped(each, each.within or top, access) for each in _at_start(cwd, access))
+    found = [each for each in at_start if each.patterns]
     for folder, names in files.walk(top) if folders is None else folders:
         is_a_tools = any(
             part in (".claude", ".codex", ".agents", *files.NOT_THE_TEAMS)
             for part in folder.relative_to(top).parts
         )
         if not (NAMES.isdisjoint(names) or cwd.is_relative_to(folder) or is_a_tools):
-            for source in _in_folder(folder, top):
-                patterns = _patterns(source, access)
-                found.append(
-                    _for_patterns(source, patterns, folder) if patterns else _for_folder(source, folder)
-                )
+            found += [_scoped(each, folder, access) for each in _in_folder(folder, top)]
     return found
 
 
@@ -158,11 +153,9 @@ def _agents_file(folder: Path) -> Path:
 
 
 def _in_folder(folder: Path, within: Path) -> list[Source]:
+    usual = _agents_file(folder), folder / "CLAUDE.md", folder / ".claude/CLAUDE.md"
     sources = [
-        *(
-            Source(path, within)
-            for path in (_agents_file(folder), folder / "CLAUDE.md", folder / ".claude/CLAUDE.md")
-        ),
+        *(Source(path, within) for path in usual),
         *(Source(path, within, is_rule=True) for path in files.files_under(folder / ".claude/rules", ".md")),
         Source(folder / "CLAUDE.local.md", within),
     ]
@@ -197,24 +190,17 @@ def _patterns(source: Source, access: Access) -> list[str]:
     return [] if {"**", "**/*"} & set(patterns) else patterns
 
 
-def _for_folder(source: Source, folder: Path) -> ScopedFile:
-    return ScopedFile(source, f"{folder}/", folder)
-
-
-def _for_patterns(source: Source, patterns: Sequence[str], base: Path) -> ScopedFile:
-    return ScopedFile(source, ", ".join(patterns), None, tuple(patterns), base)
+def _scoped(source: Source, folder: Path, access: Access) -> ScopedFile:
+    return ScopedFile(source, folder, tuple(_patterns(source, access)))
 
 
 @lru_cache(1000)
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    from pathspec import GitIgnoreSpec
-
     lines = [re.sub(r"^\./", "/", each) for pattern in patterns for each in _without_braces(pattern)]
     try:
-        spec = GitIgnoreSpec.from_lines(lines)
+        return compiled(lines).match_file
     except ValueError:  # Better shown too early than never.
-        spec = GitIgnoreSpec.from_lines(["*"])
-    return spec.match_file
+        return lambda path: True
 
 
 def _without_braces(pattern: str) -> list[str]:

@@ -16,11 +16,13 @@ from banyan.core.settings import Settings
 from banyan.core.text import listing
 from banyan.runtime.setup import config
 from banyan.runtime.setup.access import Access
+from banyan.runtime.setup.patterns import compiled
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
 from banyan.store.config_folders import user_tool_folders
 from banyan.tools.mcp.config import repl_name
 
+_NOT_MISSED_OF_CODEX = ("mcp_servers", "projects", "notice", "tui")
 _ON_PATH = re.compile(r"(Read|Edit|Write|MultiEdit|NotebookEdit)\((.+)\)")
 
 
@@ -61,11 +63,7 @@ def load(access: Access, warn: Warn) -> Permissions:
         )
         lost = [name for name in ("hooks.json", "rules") if os.path.exists(folder / name)]
         with suppress(ValueError):  # Reading its MCP servers reports that.
-            lost += [
-                name
-                for name in tomllib.loads(text)
-                if name not in ("mcp_servers", "projects", "notice", "tui")
-            ]
+            lost += [name for name in tomllib.loads(text) if name not in _NOT_MISSED_OF_CODEX]
         if lost:
             found.unhonoured.append(f"Banyan does not apply these parts of {folder}: {listing(lost, 12)}.")
     return found
@@ -87,9 +85,10 @@ def _add_claude(found: Permissions, values: dict[str, Any], path: Path, base: Pa
     for rule in files.as_list(rules.get("deny")):
         if tool := repl_name(rule):
             found.denied_tools.append(tool)
-        elif not (on_path := _ON_PATH.fullmatch(rule)) or not _can_hold(
-            pattern := _from_root(on_path[2], base, access), on_path[1], access.project
-        ):
+            continue
+        on_path = _ON_PATH.fullmatch(rule)
+        pattern = _from_root(on_path[2], base, access) if on_path else ""
+        if not (on_path and _can_hold(pattern, on_path[1], access.project)):
             unkept.append(rule)
         elif on_path[1] == "Read":
             found.unreadable.append(pattern)
@@ -115,10 +114,8 @@ def _add_claude(found: Permissions, values: dict[str, Any], path: Path, base: Pa
 
 def _can_hold(pattern: str, tool: str, project: Path) -> bool:
     """Not one that is malformed, or would take away the working folder or what ordinary tools need."""
-    from pathspec import GitIgnoreSpec
-
     try:
-        GitIgnoreSpec.from_lines([pattern])
+        compiled([pattern])
     except (ValueError, re.error):
         return False
     here = _escaped(project)
@@ -152,8 +149,6 @@ def _from_project(pattern: str, project: Path) -> str | None:
 
 def hidden_paths(rules: Permissions, access: Access) -> list[str]:
     """What the rules on reading match now. It walks the project, which is as deep as `**` is followed."""
-    from pathspec import GitIgnoreSpec
-
     found = [
         path
         for pattern in rules.unreadable
@@ -162,15 +157,12 @@ def hidden_paths(rules: Permissions, access: Access) -> list[str]:
     ]
     deep = [_from_project(pattern, access.project) for pattern in rules.unreadable if "**" in pattern]
     if any(deep):
-        spec = GitIgnoreSpec.from_lines(each.removeprefix(".") for each in deep if each)
+        spec = compiled(each.removeprefix(".") for each in deep if each)
         for folder, names in files.walk(access.project):
             inside = os.path.relpath(folder, access.project)
             if inside == "." or not spec.match_file(inside):
-                found += [
-                    str(folder / name)
-                    for name in names
-                    if spec.match_file(os.path.normpath(f"{inside}/{name}"))
-                ]
+                matching = (name for name in names if spec.match_file(os.path.normpath(f"{inside}/{name}")))
+                found += [str(folder / name) for name in matching]
     settings = access.settings
     spared: list[str | Path] = [*access.secrets, *settings.allow_read, *settings.allow_write]
     return [
@@ -185,8 +177,6 @@ def hidden_paths(rules: Permissions, access: Access) -> list[str]:
 
 def protected_patterns(rules: Permissions, access: Access) -> list[str]:
     """The rules on writing, less those that match a path which the person has allowed."""
-    from pathspec import GitIgnoreSpec
-
     allowed = [
         os.path.relpath(path, access.project)
         for path in access.settings.allow_write
@@ -195,15 +185,13 @@ def protected_patterns(rules: Permissions, access: Access) -> list[str]:
     return [
         pattern
         for pattern in dict.fromkeys(rules.unwritable)
-        if not any(GitIgnoreSpec.from_lines([pattern.removeprefix(".")]).match_files(allowed))
+        if not any(compiled([pattern.removeprefix(".")]).match_files(allowed))
     ]
 
 
 def without_lapsed(settings: Settings, rules: Permissions) -> Settings:
     """Nobody typed these paths, so one that is gone, or a sandbox that is turned off, must not be an error."""
-    from pathspec import GitIgnoreSpec
-
-    spec = GitIgnoreSpec.from_lines(rules.unreadable)
+    spec = compiled(rules.unreadable)
     kept = (
         path
         for path in settings.hide

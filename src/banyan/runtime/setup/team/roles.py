@@ -38,16 +38,18 @@ def load(access: Access, warn: Warn) -> list[Role]:
             for path in files.files_under(folder / "agents", suffix):
                 # The whole name must match, or a link could lead to Codex's config.toml.
                 ending = (".md" if suffix == ".md" else path.name) if folder in own else ""
-                if path.stem.lower() != "readme" and (
-                    text := files.text_if_any(path, access, warn, users_own=ending)
-                ):
-                    try:
-                        role = _parse(path, text)
-                    except ValueError as error:
-                        warn(f"The agent {path} was skipped: {error}.")
-                    else:
-                        roles.setdefault(role.name, role)
+                if role := _read(path, access, warn, ending):
+                    roles.setdefault(role.name, role)
     return list(roles.values())
+
+
+def _read(path: Path, access: Access, warn: Warn, ending: str) -> Role | None:
+    if path.stem.lower() != "readme" and (text := files.text_if_any(path, access, warn, users_own=ending)):
+        try:
+            return _parse(path, text)
+        except ValueError as error:
+            warn(f"The agent {path} was skipped: {error}.")
+    return None
 
 
 def _parse(path: Path, text: str) -> Role:
