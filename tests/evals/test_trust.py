@@ -1,6 +1,7 @@
 """Figures that would mislead, and slips that would lose results."""
 
 import json
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -29,6 +30,44 @@ def test_thinking_that_a_server_leaves_in_the_reply_is_not_the_answer(cli):
     cli.server.script = [reply("<think>Rome?</think>\nParis")]
     cli(*RUN)
     assert [each.score for each in attempts(cli)] == [1]
+
+
+WHOLE_PROJECT = """
+from pathlib import Path
+from banyan.evals import Benchmark, Score, Task
+
+HERE = Path(__file__).parent
+
+class Whole(Benchmark):
+    def tasks(self):
+        return [Task(id="one", prompt="root", workspace=HERE, context=[HERE / "input"])]
+
+    async def score(self, gold, response, grader):
+        return Score(response == "SECRET")
+"""
+
+
+def commit(folder):
+    script = "git init -q && git add . && git -c user.name=a -c user.email=a@example.com commit -qm start"
+    subprocess.run(script, shell=True, cwd=folder, check=True)
+
+
+def test_a_copy_of_the_project_lacks_the_history_that_holds_the_answers(cli):
+    write(cli.project, {"tasks.csv": "prompt,answer,workspace\nroot,SECRET,.\nroot,SECRET,own", "own/a": ""})
+    commit(cli.project)
+    commit(cli.project / "own")
+    cli.server.script = roles(root=[cell("!git log --format=%s; git show HEAD:tasks.csv"), reply("?")])
+    said = cli(*RUN, "--concurrency", "1")[1]
+    around, own = (seen.last for seen in cli.server.requests if seen.step)
+    assert "SECRET" not in around and "start" in own
+    assert f"{cli.project / '.git'} is left out" in said
+
+
+def test_no_copy_holds_the_scorer_or_a_hidden_input(cli):
+    write(cli.project, {"whole.py": WHOLE_PROJECT, "input/key.txt": "SECRET", "input/open.txt": "SHOWN"})
+    cli.server.script = roles(root=[cell("!cat whole.py ../input/*/*"), reply("?")])
+    cli("eval", "run", "whole.py:Whole", "--hide", "input/key.txt")
+    assert "SHOWN" in (seen := cli.server.requests[-1].last) and "SECRET" not in seen
 
 
 def test_an_attempt_that_made_no_call_spent_nothing(cli):

@@ -94,7 +94,10 @@ def _planned(
     paths = (folder, DEFAULT_FOLDER, config.file, *hide, *of_lessons)
     outputs = [Path(path).resolve() for path in paths if path]
     suite, tells_scores = Suite.load(config, benchmark, outputs), old.tells_scores if old else True
-    plan = EvaluationPlan(config, suite.tasks, (*suite.secrets, *outputs), lessons, tells_scores=tells_scores)
+    secrets = (*suite.secrets, *outputs)
+    plan = EvaluationPlan(
+        config, suite.tasks, secrets, lessons, left_out=suite.left_out, tells_scores=tells_scores
+    )
     manifest = Manifest(
         version=VERSION,
         benchmark=os.path.basename(config.benchmark),

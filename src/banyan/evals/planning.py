@@ -46,10 +46,11 @@ class EvaluationPlan:
         secrets: tuple[Path, ...],
         lessons: Mapping[str, tuple[Lesson, ...]] | None = None,
         *,
+        left_out: tuple[Path, ...] = (),
         tells_scores: bool = True,
     ) -> None:
         """`lessons` are those that each arm starts from. `tells_scores` is the manifest's."""
-        self._tells_scores = tells_scores
+        self._left_out, self._tells_scores = left_out, tells_scores
         self._config, self._secrets, self._lessons = config, secrets, lessons or {}
         self._tables = {name: config.settings_of(name) for name in config.arms}
         self._judge = with_model(as_settings(config.settings | {"record_tokens": False}), config.judge)
@@ -119,6 +120,7 @@ class EvaluationPlan:
             chosen_no_network=self._tables[name].get("no_network"),
             judge=self._judge,
             secrets=self._secrets,
+            left_out=self._left_out,
             lessons=self._lessons.get(name, ()),
             passes_lessons=passes_lessons,
             keeps_workspace=config.keep_workspaces,
@@ -153,6 +155,10 @@ class EvaluationPlan:
             await _check_models([*settings, self._judge], needs_price)
         for warning in benchmark.warnings():
             say(warning)
+        workspaces = {spec.task.workspace.resolve() for spec in self.specs if spec.task.workspace}
+        for path in self._left_out:
+            if not workspaces.isdisjoint(path.parents):
+                say(f"{path} is left out of the workspaces, since it may give the answers away.")
         for arm in config.arms:
             if self._lessons.get(arm) and not self._takes_lessons(arm):
                 say(f"The arm {arm} cannot be shown lessons, so it runs without them.")

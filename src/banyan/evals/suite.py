@@ -20,6 +20,7 @@ from banyan.evals import benchmarks
 from banyan.evals.benchmark import Benchmark, Task, context_paths
 from banyan.evals.benchmarks import harbor
 from banyan.evals.config import Config
+from banyan.evals.running.files import repositories_around, scorer_sources
 from banyan.evals.task_file import TaskFile
 
 _NOT_HASHED = {".git", "__pycache__", ".pytest_cache", ".venv", "node_modules"}
@@ -60,6 +61,12 @@ class Suite:
             raise UsageError(f"Each task needs an id of its own. These repeat: {listing(repeated, 5)}.")
         scorer = benchmarks.source_file(config.benchmark)
         return cls(benchmark, tasks, tuple(path.resolve() for path in secrets), scorer, outputs)
+
+    @property
+    def left_out(self) -> tuple[Path, ...]:
+        """What a copy of a task's files must lack beside the secrets: the scorer, and the history of either."""
+        scorers = scorer_sources(self.benchmark)
+        return (*scorers, *repositories_around([*self.secrets, *scorers]))
 
     def hashes(self, ids: Sequence[str] | None = None) -> Hashes:
         """Of these tasks in this order, or else of all."""

@@ -195,7 +195,8 @@ class Attempter:
         spec, settings = self._spec, dict(self._spec.settings)
         own = files.moved(settings.pop("hide", ()), spec.task.workspace, workspace)
         if settings.get("sandbox") != "off":
-            hide = files.hidden([*spec.secrets, *files.scorer_sources(self._benchmark), self._scratch])
+            scorers = files.OWN_SCORERS, *files.scorer_sources(self._benchmark)
+            hide = files.hidden([*spec.secrets, *scorers, self._scratch])
             settings["hide"] = [*hide, *(path for path in map(Path, own) if path.exists())]
             # The workspace lies in `scratch`, and read-only children and skills' checks must see it too.
             own_files = filter(None, [context, workspace])

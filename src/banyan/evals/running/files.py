@@ -7,6 +7,7 @@ import shutil
 import stat
 import tarfile
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from banyan.core.errors import UsageError
@@ -14,13 +15,15 @@ from banyan.core.text import one_line
 from banyan.evals.benchmark import Benchmark, context_paths
 from banyan.evals.running.handover import AttemptSpec
 
+OWN_SCORERS = Path(__file__).resolve().parents[1]
+
 
 def copy(spec: AttemptSpec, source: Path, target: Path, *, whole: bool = False) -> Path:
-    """Copy a file or folder, and make the copy writable. Unless `whole`, the attempt's secrets in it are left out.
+    """Copy a file or folder, and make the copy writable. Unless `whole`, what the attempt may not read is left out.
 
     So are sockets and pipes, which a live project may hold.
     """
-    source, secrets = source.resolve(), set(() if whole else spec.secrets)
+    source, secrets = source.resolve(), set(() if whole else (*spec.secrets, *spec.left_out))
 
     def left_out(folder: str, names: list[str]) -> list[str]:
         paths = (Path(folder, name) for name in names)
@@ -49,26 +52,33 @@ def copy_context(spec: AttemptSpec, folder: Path) -> Path | None:
     paths = [path.absolute() for path in dict.fromkeys(context_paths(spec.task))]
     if not paths:
         return None
+    # In a workspace, these are copied for the checks and then hidden. No check reads the context.
+    spec = replace(spec, left_out=(*spec.left_out, *map(Path, spec.settings.get("hide", ()))))
     top = os.path.commonpath([path.parent for path in paths])
     copies = [copy(spec, path, folder / path.relative_to(top)) for path in outermost(paths)]
     return copies[0] if len(paths) == 1 else folder
 
 
 def scorer_sources(benchmark: Benchmark) -> list[Path]:
-    """Banyan's own scorers, and the files that define this one, with their bytecode."""
-    found = [Path(__file__).parents[1]]
+    """The files that define it, with their bytecode, unless they are among Banyan's own scorers."""
+    found = []
     for kind in type(benchmark).__mro__:
         file = getattr(inspect.getmodule(kind), "__file__", None)
-        if file and issubclass(kind, Benchmark):
-            found += [Path(file), *Path(file).parent.glob(f"__pycache__/{Path(file).stem}.*")]
+        if file and issubclass(kind, Benchmark) and OWN_SCORERS not in (path := Path(file).resolve()).parents:
+            found += [path, *path.parent.glob(f"__pycache__/{path.stem}.*")]
     return found
 
 
 def hidden(secrets: Iterable[Path]) -> list[Path]:
-    """Those that exist, and the repositories around them, whose history holds them too."""
+    """Those that exist, and the repositories around them."""
     paths = outermost(path.resolve() for path in secrets if path.exists())
+    return outermost([*paths, *repositories_around(paths)])
+
+
+def repositories_around(paths: Iterable[Path]) -> list[Path]:
+    """The git folders whose history may hold these paths too."""
     parents = {parent for path in paths for parent in path.parents}
-    return outermost([*paths, *(git for parent in parents if (git := parent / ".git").is_dir())])
+    return sorted(git for parent in parents if (git := parent / ".git").is_dir())
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:

@@ -37,6 +37,9 @@ class AttemptSpec:
     """What the person chose, if anything. In `settings` it cannot be told from what the task asks for."""
     judge: Settings | None = None
     not_copied: tuple[str, ...] = ()
+    """Names that the copies of the task's files leave out, at any depth."""
+    left_out: tuple[Path, ...] = ()
+    """Paths that they leave out too. Unlike `secrets`, these are not kept from the scorer's commands."""
     lessons: tuple[Lesson, ...] = ()
     passes_lessons: bool = False
     is_told_its_score: bool = False
