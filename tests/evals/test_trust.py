@@ -145,7 +145,7 @@ def test_what_the_provider_failed_inside_a_scored_attempt_is_reported(cli):
     answers = iter([http_error(503, {"error": {"message": "Busy."}}), reply("fine"), refused])
     code = "await llm('a'); await llm.map(['b']); await rlm.gather([await rlm('child')])"
     cli.server.script = roles(root=[cell(code), reply("Rome")], child=refused, llm=lambda _: next(answers))
-    assert "in 1 scored attempt(s) the provider failed" in cli(*RUN)[0]
+    assert "in 1 scored attempt the provider failed" in cli(*RUN)[0]
     assert [(each.score, each.failed_calls) for each in attempts(cli)] == [(0, 2)]
 
 

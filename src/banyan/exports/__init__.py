@@ -11,6 +11,7 @@ from banyan.core.errors import UsageError
 from banyan.core.events import Event
 from banyan.core.report import Report
 from banyan.core.results import EXPORT_FORMAT, ExportHeader
+from banyan.core.text import counted
 from banyan.core.version import VERSION
 
 __all__ = ["FORMATS", "read", "write"]
@@ -66,11 +67,11 @@ def cautions(format: str, events: Sequence[Event]) -> Iterator[str]:
     from banyan.views.members import count_integrity_events, count_unrecorded_calls, has_tokens
 
     if format in ("atif", "sft", "tokens") and (count := count_integrity_events(events)):
-        yield f"This tree has {count} integrity event(s). Read them before training on it."
+        yield f"This tree has {counted(count, 'integrity event')}. Read its log before training on it."
     if format in ("jsonl", "atif", "tokens") and has_tokens(events):
         yield NOT_REDACTED
         if format == "tokens" and (count := count_unrecorded_calls(events)):
-            yield f"It lacks {count:,} call(s) whose tokens were not recorded."
+            yield f"It lacks {counted(count, 'call')} whose tokens were not recorded."
 
 
 def read(path: str | os.PathLike[str]) -> list[Event]:

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import get_args
 
 from banyan.core.settings import LIMITS
-from banyan.core.text import listing
+from banyan.core.text import counted, listing
 from banyan.core.usage import Usage
 from banyan.evals.config import unequal_budgets
 from banyan.evals.reports.arms import ArmResults, OutcomeName, cost_of, tokens_of
@@ -158,7 +158,7 @@ def _dependence(arm: ArmResults) -> Iterator[str]:
         yield f"{arm.name}: it passed lessons from task to task, {caution}"
     groups = Counter({each.task: each.tags["group"] for each in arm.scored if "group" in each.tags}.values())
     if groups.total() > len(groups):
-        yield f"{arm.name}: {groups.total():,} of its tasks come from {len(groups):,} group(s), {caution}"
+        yield f"{arm.name}: {groups.total():,} of its tasks come from {counted(len(groups), 'group')}, {caution}"
 
 
 def _notes(arms: Sequence[ArmResults], bounds: Bounds) -> Iterator[str]:
@@ -171,11 +171,12 @@ def _notes(arms: Sequence[ArmResults], bounds: Bounds) -> Iterator[str]:
             planned = len(arm.standing) + len(arm.not_run)
             yield f"{arm.name}: of {planned:,} attempts, {' and '.join(missing)}. Its score leaves them out."
         if suspect := sum(attempt.integrity_events > 0 for attempt in arm.scored):
-            yield f"{arm.name}: {suspect:,} scored attempt(s) had integrity events. Read them before trusting it."
+            attempts = counted(suspect, "scored attempt")
+            yield f"{arm.name}: {attempts} had integrity events. Read them before trusting it."
         if harmed := sum(attempt.failed_calls > 0 for attempt in arm.scored):
-            yield f"{arm.name}: in {harmed:,} scored attempt(s) the provider failed a child or an llm call."
+            yield f"{arm.name}: in {counted(harmed, 'scored attempt')} the provider failed a child or an llm call."
         if unmetered := sum(attempt.own_usage is None for attempt in arm.scored):
-            yield f"{arm.name}: the spending of {unmetered:,} scored attempt(s) is unknown, and in no figure."
+            yield f"{arm.name}: the spending of {counted(unmetered, 'scored attempt')} is unknown, and in no figure."
         yield from _dependence(arm)
     limits = {arm.name: {key: each for key, each in arm.settings.items() if key in LIMITS} for arm in arms}
     if budgets := unequal_budgets(limits):

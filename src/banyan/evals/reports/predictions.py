@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from banyan.core.errors import UsageError
-from banyan.core.text import listing
+from banyan.core.text import counted, listing
 from banyan.evals.reports.arms import ArmResults
 from banyan.evals.results import PATCHES
 
@@ -32,9 +32,8 @@ def predictions(arms: Sequence[ArmResults], warn: Callable[[str], None]) -> dict
             "and its working folder there is the top of a repository."
         )
     if lacking:
-        warn(
-            f"{len(lacking):,} attempt(s) have no patch, and so no line: {listing(dict.fromkeys(lacking), 5)}."
-        )
+        tasks = listing(dict.fromkeys(lacking), 5)
+        warn(f"There is no patch, and so no line, for {counted(len(lacking), 'attempt')}: {tasks}.")
     if not_text:
         warn(
             f"JSON cannot hold text that is not UTF-8, so these patches may not apply: {listing(not_text, 5)}."

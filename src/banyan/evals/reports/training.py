@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from banyan.core.errors import UsageError
 from banyan.core.events import CellStarted, Event, PromptFixed
+from banyan.core.text import counted
 from banyan.evals.reports.arms import ArmResults, AttemptLine
 from banyan.evals.reports.page import file_stem
 from banyan.evals.running.overheard import PROFILE
@@ -46,7 +47,7 @@ class Selection:
 
     def __str__(self) -> str:
         reasons = ", ".join(f"{count:,} {why}" for why, count in self.passed_over.items())
-        return f"Exported {self.chosen:,} tree(s)." + (f" Passed over: {reasons}." if reasons else "")
+        return f"Exported {counted(self.chosen, 'tree')}." + (f" Passed over: {reasons}." if reasons else "")
 
     def _example(self, arm: ArmResults, line: AttemptLine) -> Example | str:
         """The attempt's tree, or why it is passed over."""
@@ -69,7 +70,9 @@ class Selection:
         if self.needs_tokens and not has_tokens(events):
             return "without tokens (see --record-tokens)"
         if self.needs_tokens and (count := count_unrecorded_calls(events)):
-            self.warn(f"{file_stem(arm, attempt)} lacks {count:,} call(s) whose tokens were not recorded.")
+            self.warn(
+                f"{file_stem(arm, attempt)} lacks {counted(count, 'call')} whose tokens were not recorded."
+            )
         if self.needs_tools and _uses_unknown_tools(events):
             return "with another harness's tools, whose definitions are not kept"
         fields = ("task", "repeat", "seed", "ending", "metrics", "tags")
