@@ -172,6 +172,7 @@ async def test_deny_rules_hide_and_protect_and_the_rest_is_said_once(lab):
     assert "cannot hide" in notices(run)
 
 
+@pytest.mark.both_machines
 async def test_a_deny_rule_spares_the_person_and_ordinary_tools(lab):
     deny = ["Edit(.env)", "Read(.env)", "Write(dist/**)", "Edit(node_modules/**)"]
     files = dict.fromkeys([".env", "dist/a.js", "node_modules/a.js", "typed.txt"], "content")

@@ -120,8 +120,7 @@ class Kernel:
     def alive(self) -> bool:
         return self.death is None
 
-    @property
-    def replaced_folder(self) -> Path | None:
+    async def replaced_folder(self) -> Path | None:
         """A folder or hidden file that was removed or replaced since the start. The sandbox holds the old one."""
         return next((path for path, was in self._folders.items() if was and was != _identity(path)), None)
 

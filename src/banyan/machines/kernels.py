@@ -37,6 +37,8 @@ class _State(NamedTuple):
     death: str | None
     replaced_folder: str
     memory_bytes: int
+    hides_files: bool
+    """In its working folder, where a person's editor may replace them."""
 
 
 class _Ended(NamedTuple):
@@ -56,7 +58,7 @@ class RemoteKernel:
         self._task_text: str | None = None
         self._memory_bytes = self.pid = 0
         self.death: str | None = None
-        self.replaced_folder: Path | None = None
+        self._replaced_folder, self._hides_files = "", False
 
     async def open(self, spec: KernelSpec, on_output: Callable[[str], None]) -> None:
         """Raises KernelError, or `Dropped`."""
@@ -73,6 +75,13 @@ class RemoteKernel:
 
     def memory_bytes(self) -> int:
         return self._memory_bytes if self.alive else 0
+
+    async def replaced_folder(self) -> Path | None:
+        """A hidden file can be read once it is replaced, so then the last report will not do."""
+        if self._hides_files:
+            with suppress(KernelError):
+                self._note(await self._ask(_state))
+        return Path(self._replaced_folder) if self._replaced_folder else None
 
     async def run(self, code: str, *, cell: int, timeout_s: float, max_chars: int) -> Outcome:
         outcome = await self._outcome(max_chars, _run, code, cell, timeout_s, max_chars)
@@ -126,7 +135,7 @@ class RemoteKernel:
     def _note(self, state: _State) -> None:
         self.pid, self._memory_bytes = state.pid, state.memory_bytes
         self.death = self.death or (state.death and one_line(valid_unicode(state.death), 500))
-        self.replaced_folder = Path(state.replaced_folder) if state.replaced_folder else None
+        self._replaced_folder, self._hides_files = state.replaced_folder, state.hides_files
 
     def _fail(self, error: Exception) -> None:
         cause = f"the link to its machine dropped ({error})" if isinstance(error, Dropped) else str(error)
@@ -162,18 +171,18 @@ class RemoteKernel:
 @dataclass
 class _Kept:
     kernel: Kernel
+    hides_files: bool
     rests: dict[int, asyncio.Task[Outcome]] = field(default_factory=dict)
     memory_bytes: int = 0
     is_measured: bool = False
 
-    @property
-    def state(self) -> _State:
-        kernel, replaced = self.kernel, self.kernel.replaced_folder
-        return _State(kernel.pid, kernel.death, valid_unicode(str(replaced or "")), self.memory_bytes)
+    async def state(self) -> _State:
+        replaced = valid_unicode(str(await self.kernel.replaced_folder() or ""))
+        return _State(self.kernel.pid, self.kernel.death, replaced, self.memory_bytes, self.hides_files)
 
-    def ended(self, outcome: Outcome) -> _Ended:
+    async def ended(self, outcome: Outcome) -> _Ended:
         self.is_measured = False
-        return _Ended(outcome.status, outcome.output, outcome.duration_s, self.state)
+        return _Ended(outcome.status, outcome.output, outcome.duration_s, await self.state())
 
 
 _kept: dict[int, _Kept] = {}
@@ -197,15 +206,16 @@ async def _keep(
     kernel = await far.server.kernels.start(
         replace(spec, passes_images=True), on_request=on_request, on_output=on_output
     )
-    kept, told = _kept.setdefault(key, _Kept(kernel)), None
+    hides_files = any(each.is_relative_to(spec.cwd) for each in (spec.grant.hide if spec.grant else ()))
+    kept, told = _kept.setdefault(key, _Kept(kernel, hides_files)), None
     try:
         while kernel.alive:
-            if told != (told := kept.state):
+            if told != (told := await kept.state()):
                 on_state(json.dumps(told))
             if not await kernel.ends_within(_LOOK_EVERY_S) and not kept.is_measured:
                 kept.is_measured = True
                 kept.memory_bytes = await asyncio.to_thread(kernel.memory_bytes)
-        return kept.state
+        return await kept.state()
     finally:
         with suppress(KernelError, TimeoutError):
             if kernel.alive:
@@ -219,17 +229,21 @@ async def _run(key: int, code: str, cell: int, timeout_s: float, max_chars: int)
     outcome = await kept.kernel.run(code, cell=cell, timeout_s=timeout_s, max_chars=max_chars)
     if outcome.rest:
         kept.rests[cell] = outcome.rest
-    return kept.ended(outcome)
+    return await kept.ended(outcome)
 
 
 async def _rest(key: int, cell: int) -> _Ended:
     kept = _find(key)
-    return kept.ended(await kept.rests.pop(cell))
+    return await kept.ended(await kept.rests.pop(cell))
 
 
 async def _call_method(key: int, method: Callable[..., Any], *arguments: Any) -> None:
     """For one with no result. Each of the others has a function, whose annotation says how to read that."""
     await HERE.call(method, _find(key).kernel, *arguments)
+
+
+async def _state(key: int) -> _State:
+    return await _find(key).state()
 
 
 async def _variables(key: int) -> list[Variable]:

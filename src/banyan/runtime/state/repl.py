@@ -90,7 +90,7 @@ class Repl:
             await asyncio.wait([keeping], timeout=_WAIT_FOR_TURN_S)
         async with self._changing:
             self.used_at = time.monotonic()
-            replaced = self.kernel.replaced_folder if self.kernel and self.kernel.alive else None
+            replaced = await self.kernel.replaced_folder() if self.kernel and self.kernel.alive else None
             if self.is_live and (self.is_outdated or replaced):
                 is_saved = await self.save()
                 await self.discard()
