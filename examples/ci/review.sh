@@ -15,6 +15,7 @@ trap finish EXIT
 trap 'exit 130' INT TERM
 
 git diff "$base...HEAD" >"$state/change.diff"
+[ -s "$state/change.diff" ] || { echo "Nothing has changed since $base." >&2; exit 2; }
 banyan run "Review this change. Approve it unless it has a bug." --context "$state/change.diff" \
   --schema "$(dirname "$0")/verdict.json" --sandbox read-only --no-network --unattended \
   --max-tokens 500k --name review --detach
