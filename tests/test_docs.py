@@ -1,21 +1,17 @@
 import re
 import runpy
-from pathlib import Path
 from typing import get_args
 
 import pytest
-from markdown_it import MarkdownIt
 
 from banyan import events
+from support.manual import PAGES, ROOT, tokens
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-MARKDOWN = MarkdownIt("commonmark").enable("table")
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def inline(page):
-    return [child for token in MARKDOWN.parse(page.read_text()) for child in token.children or ()]
+    return [child for token in tokens(page) for child in token.children or ()]
 
 
 def code_spans(page):
@@ -31,8 +27,8 @@ def links(page):
 
 def anchors(page):
     """As GitHub makes them from headings."""
-    tokens = MARKDOWN.parse(page.read_text())
-    titles = [tokens[at + 1].content for at, token in enumerate(tokens) if token.type == "heading_open"]
+    parts = tokens(page)
+    titles = [parts[at + 1].content for at, token in enumerate(parts) if token.type == "heading_open"]
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
