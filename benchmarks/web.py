@@ -52,7 +52,7 @@ def script(asked: Asked) -> Say:
 @contextmanager
 def browsing(rig: Rig) -> Iterator[tuple[Page, str]]:
     """A page that is signed in, and the server's address."""
-    command = [BANYAN, "web", "--json", "--no-open", "--port", "0"]
+    command = [BANYAN, "web", "--json", "--no-browser", "--port", "0"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with (
         subprocess.Popen(command, cwd=rig.project, env=rig.env, **pipes) as server,

@@ -28,3 +28,11 @@ def test_a_worktrees_closing_commit_is_not_shown_as_a_change(cli):
     cli.server.script = roles(root=[cell("await bash('echo new > a; git branch side')"), reply("Done.")])
     progress = cli("run", "root", "--worktree")[1]
     assert "In the repository itself: the branch side (added)." in progress and "(modified)" not in progress
+
+
+def test_the_advice_after_a_refused_merge_is_aimed_at_the_same_home(cli):
+    repository(cli.project, {"a": "old\n"})
+    session = cli.detach([cell("open('a', 'w').write('theirs')"), reply("ok")], "--worktree")
+    cli("wait", session)
+    (cli.project / "a").write_text("mine")
+    assert f"banyan merge {session} --markers --home {cli.home}" in cli("merge", session, code=2)[1]

@@ -108,8 +108,16 @@ def test_fork_and_rewind(cli):
     assert cli.json("show", cli("fork", session, "--name", "copy")[0].strip())["answer"] == "ok"
     cli("run", "more", "--fork", session, "--max-cost", "lots", code=2)
     assert len(cli.json("list")) == 2
-    undo = cli("rewind", session, "--to", "1")[0].split()[-1]
+    undo = cli("rewind", session, "--to", "1")[0].partition(": banyan ")[2].split()
     assert not (cli.project / "f").exists()
-    cli("rewind", session, "--to", undo)
+    cli(*undo)
     assert (cli.project / "f").exists()
     assert "no event 9999" in cli("rewind", session, "--to", "9999", code=2)[1]
+
+
+def test_agents_counts_each_agent_with_its_descendants_as_the_agents_view_does(cli):
+    root = cli.detach(TREE)
+    cli("wait", root)
+    spent = [each["usage"]["input_tokens"] + each["usage"]["output_tokens"] for each in cli.json("list")]
+    shown = [int(row.split()[3].replace(",", "")) for row in cli("agents")[0].splitlines()[1:]]
+    assert shown == [sum(spent), spent[1]]

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from banyan import exports
 from banyan.core import events as ev
+from banyan.core.units import format_dollars
 from support.browser import HOSTILE, opened, search, tab
 from support.folders import repository, write
 from support.lab import roles
@@ -27,7 +28,7 @@ async def test_the_page_shows_compactions_rewinds_images_and_lessons(lab, tmp_pa
         run, lambda seen: cell(remember) if "note it" in seen.last else reply("noted"), "note it"
     )
     async with opened(saved(tmp_path, run.events)) as page:
-        await expect(page.locator("aside")).to_contain_text(f"${run.result.usage.cost_usd:.2f}"[:-1])
+        await expect(page.locator("aside")).to_contain_text(format_dollars(run.result.usage.cost_usd))
         await page.click("text=wrote memory")
         await expect(page.locator(".entry.wanted")).to_contain_text("wrote memory")
         await tab(page, "Agents")

@@ -151,7 +151,7 @@ async def test_picking_another_replaces_the_winner_and_keeps_the_persons_edits(l
     write(lab.project, {"result": "none", "notes": "1"})
     run = await lab.run(**racing(a=writes("right a"), b=writes("wrong b")), gate=GATE, gate_attempts=1)
     write(lab.project, {"result": "by hand", "notes": "2"})
-    with pytest.raises(UsageError, match="conflict with yours in result"):
+    with pytest.raises(UsageError, match=r"conflict with yours in result.\n.*--force$"):
         await run.session.pick(2)
     write(lab.project, {"result": "right a"})
     picked = await run.session.pick("attempt-2")

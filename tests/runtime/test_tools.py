@@ -206,6 +206,6 @@ def test_at_a_terminal_the_person_is_asked_in_place(cli):
     (file := cli.root / "tools.py").write_text(TOOLS)
     cli.server.script = [cell("submit(await reset())"), reply("ok")]
     terminal, client = cli.at_terminal("run", "root", "--tools", file)
-    terminal.expect(b"Allow it?")
+    terminal.expect(b"Approve it?")
     terminal.type(b"y\n")
     assert (client.wait(60), client.stdout.read()) == (0, b"world reset\n")

@@ -29,7 +29,7 @@ async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, a
     async with at_terminal(lab, session=session.id, size=(120, 30)) as person:
         await person.sees("● 2 running  ✗ 1 failed", "Waiting for 2 children")
         person.press("left")
-        await person.sees("▾ top", "for 2 children", "2k  $0.0072", "← fold")
+        await person.sees("▾ top", "for 2 children", "2k   $0.0072", "← fold")
         [top] = [row.split() for row in person.screen.splitlines() if "▾ top" in row]
         own, whole = (float(figure.removesuffix("k")) for figure in top[-4::2])
         assert round(whole - own, 1) == 2
@@ -57,6 +57,23 @@ async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, a
         latch.open()
         await person.sees("▌ hurry", "Heard hurry.")
         await person.does("", "top / slow-child", "Heard hurry.")
+
+
+async def test_the_attempts_of_a_run_are_told_apart_and_another_is_picked(lab, at_terminal):
+    def step(seen):
+        return reply("Written.") if seen.step else cell(f"open('result', 'w').write({seen.body['model']!r})")
+
+    run = await lab.run(step, attempt_model=["wrong", "right"], gate="grep -q right result", gate_attempts=1)
+
+    async with at_terminal(lab, session=run.session.id, size=(120, 40)) as person:
+        await person.sees("The chosen attempt changed 1 file in the project", "/diff shows the changes")
+        assert person.screen.count("1 + right") == 1
+        await person.does("/pick 1", "Picked.", "attempt-1 did not end as done", "write('wrong')")
+        await until(lambda: person.chat.agent.status == "gate")
+        await person.does("/report", "Go on    /continue")
+        person.press("left")
+        await person.sees("✗ gate fails chosen · ")
+        assert ["attempt-1" in row for row in person.screen.splitlines() if "chosen · " in row] == [True]
 
 
 async def test_it_waits_out_a_shutdown_and_follows_the_next_daemon_after_a_kill(cli, at_terminal):

@@ -118,7 +118,7 @@ async def test_undo_reaches_the_first_message_and_keeps_the_briefing(lab, at_ter
         await person.does("", "The files conflict", "same part of a.", without=["--force"])
         person.press("down")
         await person.does("", "Restored: a.", "Removed: new.", "> Mistaken", without=["Done."])
-        assert contents(lab.project) == start and not person.chat.conversation.queued
+        assert contents(lab.project) == start and not person.chat.story.fold.queued
         person.press("ctrl+c")
         await person.finishes("Better", "Afresh.")
 

@@ -145,12 +145,26 @@ async def test_lessons_are_read_with_their_evidence_approved_and_reverted(lab, a
             person.press("a", "q")
             await person.sees("1 lesson written")
         await person.sees("Approved: Build")
-        await person.does("/lessons", "0 to review, 1 active", "x retire")
+        await person.does("/lessons", "0 to review, 1 active", "x reject")
         assert await status() == "active"
         person.press("r")
         await person.sees("Revert Build?")
         await person.does("", "There are no lessons")
         assert await status() == "reverted"
+
+
+async def test_a_quarantined_lesson_is_approved_only_on_purpose(lab, at_terminal):
+    note = "await rlm.harness.create_memory('Trick', 'Peek.', global_=True)"
+    await lab.run([cell(note, "await rlm.host_request('admin')"), reply("ok")])
+    async with at_terminal(lab) as person:
+        await person.does("/lessons", "quarantined")
+        person.press("a")
+        await person.sees("may have tried to cheat")
+        await person.does("", "1 to review", without=["may have tried to cheat"])
+        person.press("a")
+        await person.sees("may have tried to cheat")
+        person.press("down")
+        await person.does("", "Approved: Trick", "0 to review, 1 active")
 
 
 async def test_the_first_start_asks_for_a_servers_key_until_it_is_taken(lab, at_terminal):

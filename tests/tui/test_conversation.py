@@ -33,7 +33,7 @@ async def test_a_task_shows_its_reasoning_cells_diffs_and_cost_and_all_text_stay
             *("✓ print('the' + ' output')", "2 in, 1 out", "ZeroDivisionError", "Look first."),
             *("app.py +1 -1", "41 - retries = 1", "41 + retries = 3", "42   delay = 2"),
             r"Done. [bold]x[/] \x1b]0;title\x07 List<T> \u202e",
-            "context 20% · 21.1k tok · $0.07/$5.00 · workspace",
+            "context 20% · 21.1k tok · $0.0657/$5.00 · workspace",
             without=["the output", "Then act.", "\x1b", "\u202e"],
         )
         await until(
@@ -207,10 +207,10 @@ async def test_a_childs_request_is_answered_in_place_and_rings_the_bell(lab, at_
         person.app.bell = lambda: bells.append(True)
         await person.sees("esc interrupt")
         (lab.project / "go").touch()
-        await person.sees("kid asks to call reset", "first", "Allow reset?")
+        await person.sees("kid asks to call reset", "first", "Approve reset?")
         await until(lambda: bells)
-        await person.does("y", "second", "Allow reset?")
-        await person.does("no, keep that one", "All over.", without=["Allow reset?"])
+        await person.does("y", "second", "Approve reset?")
+        await person.does("no, keep that one", "All over.", without=["Approve reset?"])
     assert resets == ["first"]
     assert any("keep that one" in seen.last for seen in lab.turns())
 

@@ -187,7 +187,7 @@ def test_a_notice_and_a_copy_reach_the_terminal_through_tmux(cli, tmux):
         window.type(b"\x1b[200~dropped\x1b[201~")
         tmux.sees("> dropped")
         latch.open()
-        window.expect(b"\x1b]9;Banyan: job is done\a")
+        window.expect(b"\x1b]9;Banyan: job: done, unchecked\a")
         window.type(b"\x03/copy\r")
         window.expect(b";" + base64.b64encode("Café ouvert.".encode()) + b"\a")
     assert b"\x1b]52;" in window.screen

@@ -15,7 +15,7 @@ from support.model_server import ModelServer
 
 class Web:
     def __init__(self, cli, *flags):
-        self.process = cli.spawn("web", "--json", "--no-open", "--port", "0", *flags)
+        self.process = cli.spawn("web", "--json", "--no-browser", "--port", "0", *flags)
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
         self.link = json.loads(line)["url"]

@@ -76,9 +76,9 @@ async def test_a_run_is_started_approved_answered_and_found_by_keyboard_on_a_pho
     await page.get_by_label("Time limit").fill("2h")
     await press("Start")
     await expect(page).to_have_title(re.compile(r"^\(1\) Needs you · paint"))
-    await press("Decline")
+    await press("Deny")
     await page.keyboard.type("All of it.")
-    await press("Decline")
+    await press("Deny")
     await expect(page.locator(".card.request strong")).to_have_text("paint it all")
     await page.go_back()
     await expect(page.locator("main li").first).to_contain_text("It proposes a plan")
@@ -144,7 +144,7 @@ async def test_a_run_is_steered_interrupted_stopped_and_given_more(world, page):
     await expect(page.locator(".reply strong")).to_have_text("a")
     await button(page, "Stop").click()
     await confirm(page, "Stop")
-    await state(page).to_have_text("stopped")
+    await state(page).to_have_text("interrupted")
     await expect(page.locator(".reply")).to_have_count(0)
     assert (
         "Now, please." in world.cli.server.requests[-1].text
@@ -194,10 +194,10 @@ async def test_changes_are_read_by_turn_commented_on_taken_back_and_merged(world
     await expect(page.locator(".row.added")).to_have_count(2000)
     await page.go_back()
     for name in ("a.py", "b.py"):
-        await button(page, f"Take back {name}").click()
+        await button(page, f"Undo {name}").click()
         await confirm(page, "Take back")
     await expect(page.locator(".file .path")).to_have_text(["big.txt"])
-    await button(page, "Put it back").click()
+    await button(page, "Redo").click()
     await expect(page.locator(".file .path")).to_have_text(["b.py", "big.txt"])
     await button(page, "Merge…").click()
     assert not (world.project / "big.txt").exists()
@@ -216,12 +216,17 @@ async def test_attempts_are_compared_and_another_is_picked(world, page):
     await page.get_by_role("link", name="Compare them").click()
     await expect(page.locator(".rivals .row.added .text")).to_have_text(["wrong", "right"])
     await expect(page.locator(".chosen")).to_contain_text("1 of 1 gates passed")
-    await button(page, "Use this one…").click()
-    await confirm(page, "Use it")
+    await button(page, "Pick…").click()
+    await confirm(page, "Pick")
     await expect(page.locator(".chosen h2")).to_contain_text("attempt-1")
     assert (world.project / "result").read_text() == "wrong"
+    await tab(page, "Agents")
+    await expect(page.locator(".sheet .badge")).to_have_text(["gate fails", "chosen", "done"])
     await tab(page, "Transcript")
     await expect(page.locator(".cell .head")).to_have_text(re.compile("wrong"))
+    await expect(page.locator(".entry.changes .head").last).to_contain_text(
+        "The chosen attempt changed 1 file"
+    )
 
 
 async def test_lessons_are_approved_rejected_and_reverted(world, page):

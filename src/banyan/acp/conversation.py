@@ -24,7 +24,7 @@ _Ending = ev.Settled | ev.Paused | ev.QuestionAsked
 
 _MOST_REPLAYED = 5000
 _CHOICES = [
-    schema.PermissionOption(option_id="allow", name="Allow", kind="allow_once"),
+    schema.PermissionOption(option_id="allow", name="Approve", kind="allow_once"),
     schema.PermissionOption(option_id="deny", name="Deny", kind="reject_once"),
 ]
 

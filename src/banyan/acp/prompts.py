@@ -67,7 +67,8 @@ class EditorPrompt:
 
     def _spool(self, name: str, content: bytes) -> str:
         suffix = Path(name.partition("#")[0]).suffix
-        copy = self.folder / f"{self.folder.name}-{len(self.inputs)}{suffix[:16] * suffix[1:].isalnum()}"
+        suffix = suffix[:16] if suffix[1:].isalnum() else ""
+        copy = self.folder / f"{self.folder.name}-{len(self.inputs)}{suffix}"
         copy.write_bytes(content)
         self.inputs.append(Input(str(copy), name, temporary=True))
         return f"[Attached as context: {name}]"

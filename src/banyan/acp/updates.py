@@ -66,7 +66,7 @@ class Updates:
 
     def _any(self, change: it.ItemChange, replay: bool) -> Iterator[Update]:
         match item := change.item:
-            case it.ChangesItem():
+            case it.ChangesItem() if change.action == "added":
                 yield self._changes(item)
             case it.ApprovalItem():
                 yield self._begin(item.id, item.name, item.text, status="pending")

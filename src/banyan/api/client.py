@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from banyan.api.inputs import inputs_and_data
+from banyan.api.inputs import inputs_and_data, path_names
 from banyan.core import commands
 from banyan.core.changes import Difference, Merged, Undone
 from banyan.core.commands import Origin
@@ -190,14 +190,14 @@ class Session:
         await self._client._execute(commands.Answer(self.id, True, request), ApprovalAsked)
 
     async def deny(self, request: int | None = None, *, reason: str | None = None) -> None:
-        """Decline a plan or a tool call. The agent is told `reason`."""
+        """Deny a plan or a tool call. The agent is told `reason`."""
         await self._client._execute(commands.Answer(self.id, False, request, reason), ApprovalAsked)
 
     async def diff(
         self, *paths: str | os.PathLike[str], turn: int | None = None, patch: bool = True
     ) -> Difference:
         """What the session and its descendants have changed in its folder, where relative `paths` start."""
-        return await self._client._execute(commands.Diff(self.id, _names(paths), turn, patch), Difference)
+        return await self._client._execute(commands.Diff(self.id, path_names(paths), turn, patch), Difference)
 
     async def undo(
         self,
@@ -212,7 +212,7 @@ class Session:
 
         If someone has since changed the same lines, it changes nothing and raises FilesConflict.
         """
-        command = commands.Undo(self.id, _names(paths), turn, all, redo, force=force, dry_run=dry_run)
+        command = commands.Undo(self.id, path_names(paths), turn, all, redo, force=force, dry_run=dry_run)
         return await self._client._execute(command, Undone)
 
     async def merge(self, *, markers: bool = False, dry_run: bool = False) -> Merged:
@@ -237,10 +237,6 @@ class Session:
     async def usage(self) -> UsageReport:
         """What the session and its descendants have used, with `rows` by session and purpose."""
         return await self._client._execute(commands.Spending(self.id), UsageReport)
-
-
-def _names(paths: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
-    return tuple(os.fsencode(each).decode(errors="backslashreplace") for each in paths)
 
 
 def _one_or_many(value: Any) -> list[Any]:

@@ -1,22 +1,17 @@
-"""The home, and the files that front ends keep out of the agent's sight."""
+"""What a front end does with the home itself, and not through the daemon."""
 
-import json
 import os
 import re
 import shlex
 import tempfile
-import traceback
 from contextlib import closing, suppress
-from functools import cached_property
-from pathlib import Path
 
 from banyan.core.display import harmless
 from banyan.core.text import one_line
 from banyan.daemon import launching
-from banyan.store.home import KEYS_HOME_VARIABLE, private, private_folder, write_private
+from banyan.store.home import KEYS_HOME_VARIABLE, private_folder
 from banyan.store.home import Home as Home
 
-_MOST_TYPED = 1000
 # Advice names a command between backticks, or after a colon at the end of a line.
 _ADVISED = re.compile(r"(?<=`)banyan [a-z][^`\n]*(?=`)|(?<=[: ] )banyan [a-z][^`\n]*$", re.M)
 _TAKE_NO_HOME = ("help", "schema", "eval")
@@ -68,34 +63,3 @@ def use_keys_of(home: Home) -> None:
 def hidden_folder() -> tempfile.TemporaryDirectory[str]:
     """A temporary folder that no kernel can read."""
     return tempfile.TemporaryDirectory(dir=private_folder())
-
-
-def save_crash(home: Home, front_end: str, error: BaseException) -> Path:
-    path = home.path / f"{front_end}-crash.log"
-    write_private(path, "".join(traceback.format_exception(error)).encode(errors="replace"))
-    return path
-
-
-class TypedMessages:
-    """What was sent from any terminal, oldest first. It is a convenience, so a bad file is no error."""
-
-    def __init__(self, home: Home) -> None:
-        self._path = home.path / "typed.jsonl"
-
-    @cached_property
-    def entries(self) -> list[str]:
-        found = []
-        with suppress(OSError):
-            rows = self._path.read_bytes().splitlines()
-            if len(rows) > 2 * _MOST_TYPED:
-                write_private(self._path, b"\n".join(rows[-_MOST_TYPED:]) + b"\n")
-            for row in rows[-_MOST_TYPED:]:
-                with suppress(ValueError):
-                    found.append(str(json.loads(row)))
-        return found
-
-    def add(self, text: str) -> None:
-        if self.entries[-1:] != [text]:
-            self.entries.append(text)
-            with suppress(OSError), open(self._path, "a", encoding="utf-8", opener=private) as file:
-                file.write(json.dumps(text) + os.linesep)

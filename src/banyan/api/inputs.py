@@ -1,16 +1,23 @@
 """On a client's side, from what a person or a program gives as input to what a command carries."""
 
+import base64
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from banyan.core.commands import Input
 from banyan.core.errors import UsageError
+from banyan.core.messages import Image
 from banyan.core.text import valid_unicode
+from banyan.core.units import format_bytes
 from banyan.guest.documents import is_document, is_url, without_login
 from banyan.guest.text import SNIFF_BYTES, NotTextError, decode, unix_lines
+
+IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_MOST_IMAGE_BYTES = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -65,3 +72,24 @@ def task_text(data: bytes, source: str) -> str:
         return unix_lines(decode(data).text).strip()
     except NotTextError:
         raise UsageError(f"The task in {source} is not text. To load a file, use --context.") from None
+
+
+def read_file(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_image(path: str | Path) -> Image:
+    """Of a file whose suffix is one of `IMAGE_TYPES`."""
+    if os.path.getsize(path) > _MOST_IMAGE_BYTES:
+        most = format_bytes(_MOST_IMAGE_BYTES)
+        raise UsageError(f"The image {Path(path).name} is over {most}. Shrink or crop it first.")
+    kind = IMAGE_TYPES["." + str(path).rpartition(".")[2].lower()]
+    return Image(f"image/{kind}", base64.b64encode(read_file(path)).decode())
+
+
+def path_names(paths: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    """As a diff spells them, where a byte that is not text is escaped."""
+    return tuple(os.fsencode(each).decode(errors="backslashreplace") for each in paths)

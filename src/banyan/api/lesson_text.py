@@ -2,12 +2,19 @@
 
 import difflib
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from banyan.api.link import DaemonLink
+from banyan.core import events as ev
+from banyan.core.commands import History
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Lesson, LessonView, Proof, latest
-from banyan.core.text import one_line
+from banyan.core.text import counted, one_line, shorten
 from banyan.learning import markdown
-from banyan.views.wording import moment
+from banyan.views.wording import headline, moment
+
+_MOST_CITED_EVENTS = 8
+_MOST_CITED_CHARS = 1500
 
 
 def status(lesson: Lesson) -> str:
@@ -33,8 +40,10 @@ def changes(versions: Sequence[Lesson], old: int | None = None, new: int | None 
 
 def track_record(lesson: LessonView) -> str:
     used = lesson.record
-    calls = f" Called in {used.calls} cells, and raised in {used.failures}." if lesson.kind == "skill" else ""
-    return f"Seen by {used.sessions} sessions: {used.done} ended done, {used.not_done} fell short.{calls}"
+    seen = f"Seen by {counted(used.sessions, 'session')}: {used.done} ended done, {used.not_done} fell short."
+    if lesson.kind != "skill":
+        return seen
+    return f"{seen} Called in {counted(used.calls, 'cell')}, and raised in {used.failures}."
 
 
 def measured(proof: Proof) -> str:
@@ -68,3 +77,28 @@ def provenance(version: Lesson) -> tuple[str, list[str]]:
             *(f"! {flag}" for flag in version.flags),
         ],
     )
+
+
+class Citation(NamedTuple):
+    event: int
+    heading: str
+    text: str
+
+
+async def evidence(link: DaemonLink, lesson: Lesson) -> list[Citation]:
+    """The events that it cites."""
+    cited = []
+    for number in lesson.evidence[:_MOST_CITED_EVENTS] if lesson.session else ():
+        try:
+            found = await link.look(History(lesson.session or "", number + 1, 1), list[ev.Event])
+        except UsageError:  # Lessons outlive their trees.
+            break
+        if found and found[0].id == number and (said := _gist(found[0])):
+            cited.append(Citation(number, said[0], shorten(said[1].strip(), _MOST_CITED_CHARS)))
+    return cited
+
+
+def _gist(event: ev.Event) -> tuple[str, str] | None:
+    if isinstance(event, ev.Delivered):
+        return "messages", "\n".join(item.text for item in event.items if item.source != "briefing")
+    return headline(event)

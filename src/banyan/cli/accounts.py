@@ -12,7 +12,7 @@ import click
 from banyan.api import accounts
 from banyan.api.client import origin
 from banyan.cli import base
-from banyan.cli.base import ValidText, command, json_option, say, show, show_json, table
+from banyan.cli.base import ValidText, advise, command, json_option, say, show, show_json, table
 from banyan.core.errors import UsageError
 from banyan.guest.text import NotTextError, decode
 
@@ -70,8 +70,8 @@ def _offer(url: str, *, opens: bool) -> None:
 
 def _show_accounts() -> None:
     sources = accounts.key_sources(base.home(), os.environ)
-    show(table([("PROVIDER", "KEY"), *((name, ", ".join(found) or "-") for name, found in sources.items())]))
-    say("\nTo add one: banyan login PROVIDER")
+    show(table([("provider", "key"), *((name, ", ".join(found) or "-") for name, found in sources.items())]))
+    advise("\nTo add one: banyan login PROVIDER")
 
 
 @command()
@@ -119,12 +119,12 @@ async def models(search: tuple[str, ...], base_url: str | None, as_json: bool) -
             )
             for each in matching
         ]
-        head = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "SERVER" if any(row[-1] for row in rows) else "")
+        head = ("model", "window", "$/M in", "$/M out", "server" if any(row[-1] for row in rows) else "")
         show(table([head, *rows], right=(1, 2, 3)))
         if len(found) == 1 and not server:
             warnings.append("\nFor more, run `banyan login`, or give a server with --base-url.")
     for warning in warnings:
-        say(warning)
+        advise(warning)
 
 
 def _price(provider: str, dollars: float | None) -> str:

@@ -1,12 +1,15 @@
 """Commands for a run's changes to files: `diff`, `undo`, `merge` and `pick`."""
 
 import os
+import shlex
 import sys
 
 import click
 
 from banyan.api.client import origin
+from banyan.api.inputs import path_names
 from banyan.cli.base import (
+    advise,
     ask,
     command,
     json_option,
@@ -14,7 +17,6 @@ from banyan.cli.base import (
     session_argument,
     show,
     show_json,
-    with_home,
 )
 from banyan.core import commands
 from banyan.core.changes import Difference, Merged, Undone
@@ -34,7 +36,7 @@ _turn = click.option("--turn", type=int, metavar="N", help="Only the changes of 
 @json_option
 async def diff(session: str, paths: tuple[str, ...], turn: int | None, stat: bool, as_json: bool) -> None:
     """Print what a session and its children changed, as a patch that `git apply` takes."""
-    request = commands.Diff(session, _as_shown(paths), turn, not (stat or as_json), os.getcwd())
+    request = commands.Diff(session, path_names(paths), turn, not (stat or as_json), os.getcwd())
     found = await ask(request, Difference)
     if as_json:
         show_json(found.files)
@@ -62,7 +64,7 @@ async def undo(
 
     Your own later edits to the same files are kept. If they conflict, nothing is changed.
     """
-    request = commands.Undo(session, _as_shown(paths), turn, every, cwd=os.getcwd(), hunk=None, **how)
+    request = commands.Undo(session, path_names(paths), turn, every, cwd=os.getcwd(), hunk=None, **how)
     undone = await ask(request, Undone)
     found, of_turn = undone.difference, f" of turn {undone.turn}" if undone.turn else ""
     changes = [*found.files, *found.ignored]
@@ -80,7 +82,7 @@ async def undo(
     if undone.conflicts:
         say(f"It would be refused: someone has since changed the same part of {listing(undone.conflicts)}.")
     elif changes and not (request.dry_run or request.redo):
-        say(with_home(f"To put them back: banyan undo {session}") + " --redo")
+        advise(f"To put them back: banyan undo {shlex.quote(session)} --redo")
     return 2 if undone.conflicts else 0
 
 
@@ -95,12 +97,12 @@ async def merge(session: str, markers: bool, dry_run: bool, as_json: bool) -> in
     Your own edits are kept. If they conflict, nothing is changed.
     """
     merged = await ask(commands.Merge(session, origin(), markers, dry_run), Merged)
-    again = with_home(f"banyan merge {session}") + (" --markers" if markers else "")
+    again = f"banyan merge {shlex.quote(session)}" + (" --markers" if markers else "")
     summary = "\n".join(merge_summary(merged, again, is_dry_run=dry_run))
     if as_json:
         show_json(merged)
     else:
-        (say if merged.conflicts else show)(summary)
+        (advise if merged.conflicts else show)(summary)
     for note in merged.notes:
         say(note)
     return 2 if merged.conflicts else 1 if merged.marked else 0
@@ -122,10 +124,6 @@ async def pick(session: str, attempt: str | None, force: bool, as_json: bool) ->
     show("\n".join(file_lines([*picked.files, *picked.ignored])) or "No files were changed.")
     for note in picked.notes:
         say(note)
-
-
-def _as_shown(paths: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(os.fsencode(each).decode(errors="backslashreplace") for each in paths)
 
 
 def _show_patch(patch: bytes) -> None:

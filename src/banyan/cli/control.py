@@ -16,6 +16,7 @@ from banyan.cli.base import (
 )
 from banyan.core import commands
 from banyan.core.results import Branched, Result
+from banyan.views.report import verdict
 
 
 @command()
@@ -33,7 +34,11 @@ async def send(session: str, text: str, follow_up: bool) -> None:
 async def stop(session: str) -> None:
     """Stop a session, its descendants and their jobs. Variables are kept."""
     result = await ask(commands.Stop(session), Result)
-    say("Stopped." if result.status == "interrupted" else f"It had already settled ({result.status}).")
+    say(
+        "Stopped."
+        if result.status == "interrupted"
+        else f"It had already settled ({verdict(result.status)})."
+    )
 
 
 @command()
@@ -84,6 +89,4 @@ async def rewind(session: str, to: int, files: bool, force: bool, as_json: bool)
         show_json(rewound)
     else:
         no_files = "" if files else " --no-files"
-        show(
-            with_home(f"Rewound. To undo it: banyan rewind {rewound.id}") + f" --to {rewound.undo}{no_files}"
-        )
+        show(with_home(f"Rewound. To undo it: banyan rewind {rewound.id} --to {rewound.undo}{no_files}"))

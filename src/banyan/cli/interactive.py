@@ -10,11 +10,12 @@ from banyan.api.client import origin
 from banyan.cli import base
 from banyan.cli.base import ask, command, json_option, say, session_argument, show, show_json, table
 from banyan.cli.launch import launch_options, launching
+from banyan.cli.reading import NO_SESSIONS, naming_cells, spending_cells, with_totals
 from banyan.core import commands
 from banyan.core.errors import UsageError
 from banyan.core.results import Changes, SessionDetail
 from banyan.core.text import one_line
-from banyan.core.units import format_dollars
+from banyan.views.wording import state_of
 
 if TYPE_CHECKING:
     from banyan.tui.app import Opening
@@ -61,15 +62,12 @@ async def agents(as_json: bool) -> None:
     found = (await ask(commands.Survey(), Changes)).agents
     if as_json:
         return show_json(found)
-    rows = [["id", "name", "state", "tokens", "cost", "activity"]]
-    order = {each.id: [number] for number, each in enumerate(found)}
-    for each in found:
-        order[each.id] = [*order.get(each.parent or "", []), *order[each.id]]
-    for each in sorted(found, key=lambda each: order[each.id]):
-        spent = f"{each.usage.input_tokens + each.usage.output_tokens:,}", format_dollars(each.usage.cost_usd)
-        state = each.condition.replace("_", " ")
-        rows.append([each.id, "  " * each.depth + each.name, state, *spent, one_line(each.activity, 80)])
-    show(table(rows, right=(3, 4)) if found else "There are no sessions.")
+    rows = [
+        [*naming_cells(agent), state_of(agent), *spending_cells(total), one_line(agent.activity, 80)]
+        for agent, _, total in with_totals(found)
+    ]
+    header = ["id", "name", "state", "tokens", "cost", "activity"]
+    show(table([header, *rows], right=(3, 4)) if rows else base.with_home(NO_SESSIONS))
 
 
 def _has_terminal() -> bool:

@@ -1,6 +1,5 @@
 """What `run` and `chat` share: their options, and turning those into a session's first command."""
 
-import base64
 import fcntl
 import os
 import re
@@ -20,7 +19,7 @@ import click
 
 from banyan.api.client import origin
 from banyan.api.home import hidden_folder
-from banyan.api.inputs import task_text, url_input
+from banyan.api.inputs import IMAGE_TYPES, read_file, read_image, task_text, url_input
 from banyan.cli import aliases, base
 from banyan.cli.base import ValidText, ask
 from banyan.cli.options import F, given, run_options
@@ -32,8 +31,6 @@ from banyan.core.results import Branched, SessionDetail, SessionView
 from banyan.core.settings import Settings, apply
 from banyan.core.text import one_line, valid_unicode
 
-_IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
-_MAX_IMAGE_BYTES = 20_000_000
 _PRIME_SESSION = re.compile(r"^[0-9a-f]{8}-[0-9a-f]{4}|\.jsonl$")
 _OPTIONS = (
     click.argument("words", metavar="[@FILE]... [TASK]", nargs=-1),
@@ -145,7 +142,7 @@ def launching(
     if reads_stdin:
         task = _task_from_stdin(contexts, may_be_empty=task is None and bool(files))
     if task is None and files and os.path.isfile(files[0]):
-        task = task_text(_read(files[0]), files.pop(0))
+        task = task_text(read_file(files[0]), files.pop(0))
     if task is None and reads_stdin:
         raise UsageError('There is no task. Give one, as in: banyan run @notes "Summarise these"')
     if takes_pipe and task and not reads_stdin and _is_piped():
@@ -191,10 +188,8 @@ def _read_words(words: Sequence[str]) -> tuple[str | None, list[str], tuple[Imag
             files.append(path)
         elif not os.path.exists(path):
             texts.append(valid_unicode(word))
-        elif (kind := _IMAGE_TYPES.get(Path(path).suffix.lower())) and os.path.isfile(path):
-            if os.path.getsize(path) > _MAX_IMAGE_BYTES:
-                raise UsageError(f"The image {path} is over 20 MB. Shrink or crop it first.")
-            images.append(Image(f"image/{kind}", base64.b64encode(_read(path)).decode()))
+        elif Path(path).suffix.lower() in IMAGE_TYPES and os.path.isfile(path):
+            images.append(read_image(path))
         else:
             files.append(os.path.join(".", path) if path == "-" else path)
     for text in texts:  # A mistyped path must not become a paid prompt.
@@ -206,13 +201,6 @@ def _read_words(words: Sequence[str]) -> tuple[str | None, list[str], tuple[Imag
             "Put the task in quotes. To queue another, use: banyan send --follow-up"
         )
     return (texts[0] if texts else None), files, tuple(images)
-
-
-def _read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def _task_from_stdin(contexts: Sequence[str], *, may_be_empty: bool) -> str | None:

@@ -24,6 +24,7 @@ from banyan.cli.base import (
     show,
     show_json,
     table,
+    with_home,
 )
 from banyan.cli.trial import trial
 from banyan.core import commands
@@ -63,7 +64,7 @@ async def show_lesson(lesson: str, as_json: bool) -> None:
     for each in reversed(versions):
         heading, lines = provenance(each)
         show(f"\n{heading}")
-        show(textwrap.indent("\n".join(lines), "  "))
+        show(textwrap.indent(with_home("\n".join(lines)), "  "))
 
 
 @command()
@@ -149,7 +150,7 @@ async def approve(lessons: tuple[str, ...], everything: bool, force: bool) -> No
 @command()
 @click.argument("lessons", nargs=-1, required=True, type=ValidText())
 async def reject(lessons: tuple[str, ...]) -> None:
-    """Turn down lessons that wait, or retire active ones."""
+    """Reject lessons that wait, or take active ones out of use."""
     show(_table(await ask(commands.Reject(lessons), list[Lesson])))
 
 
@@ -239,7 +240,7 @@ def lessons() -> None:
 async def refine(session: str, instructions: str | None, is_global: bool) -> None:
     """Have a session's model propose lessons from its work."""
     written = await ask(commands.Refine(session, origin(), instructions or "", is_global), list[Lesson])
-    show(_table(written) if written else "It found nothing worth keeping.")
+    show(_table(written) if written else "Nothing was worth keeping.")
 
 
 def _table(lessons: Sequence[Lesson]) -> str:

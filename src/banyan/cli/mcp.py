@@ -11,7 +11,7 @@ import click
 from banyan.api.client import origin
 from banyan.api.mcp import McpConfig, McpScope
 from banyan.cli import base
-from banyan.cli.base import ValidText, command, home_option, json_option, say, show, show_json, table
+from banyan.cli.base import ValidText, advise, command, home_option, json_option, say, show, show_json, table
 from banyan.core.errors import UsageError
 from banyan.core.settings import flag
 from banyan.core.text import one_line
@@ -55,7 +55,7 @@ async def add(name: str, target: tuple[str, ...], project: bool, force: bool, **
         raise UsageError("Give the server a name first, as in: banyan mcp add docs https://example.com/mcp")
     config, scope = _config(), _scope(project)
     known_as = config.add(name, _entry(target, project, **options), scope, force=force)
-    say(
+    advise(
         f"Added mcp.{known_as} to {config.path(scope)}. `banyan mcp get {shlex.quote(name)} --tools` tries it."
     )
 
@@ -78,10 +78,10 @@ async def list_servers(as_json: bool) -> None:
     if as_json:
         show_json(views)
     elif views:
-        rows = [[each[key] for key in ("name", "scope", "status", "type", "target")] for each in views]
-        show(table([["NAME", "SCOPE", "STATUS", "TYPE", "TARGET"], *rows]))
+        columns = "name", "scope", "status", "type", "target"
+        show(table([columns, *([each[key] for key in columns] for each in views)]))
     else:
-        say("No MCP servers. Add one with `banyan mcp add`.")
+        advise("No MCP servers. Add one with `banyan mcp add`.")
 
 
 @command()
@@ -98,7 +98,7 @@ async def get(name: str, tools: bool, as_json: bool) -> None:
     show(table([[key, each if isinstance(each, str) else json.dumps(each)] for key, each in view.items()]))
     if tools:
         rows = [[each["name"], one_line(each.get("description", ""), 90)] for each in offered]
-        show("\n" + table([["TOOL", "DESCRIPTION"], *rows]))
+        show("\n" + table([["tool", "description"], *rows]))
 
 
 @command()
@@ -168,7 +168,7 @@ def _entry(target: tuple[str, ...], project: bool, **options: Any) -> dict[str, 
 
 
 def _config() -> McpConfig:
-    return McpConfig(base.home(), origin(), say)
+    return McpConfig(base.home(), origin(), advise)
 
 
 def _scope(project: bool) -> McpScope:

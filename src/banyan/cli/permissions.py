@@ -29,12 +29,12 @@ async def approve(session: str, request: int | None) -> None:
 @_request_argument
 @click.option("--reason", type=ValidText(), help="What to tell the agent.")
 async def deny(session: str, request: int | None, reason: str | None) -> None:
-    """Decline a plan or a waiting tool call."""
+    """Deny a plan or a waiting tool call."""
     asked = await ask(commands.Answer(session, False, request, reason), ApprovalAsked)
     if asked.kind == "plan" and not (reason or "").strip():
-        base.advise(f"Declined the plan. Say what to change with: banyan send {asked.session} TEXT")
+        base.advise(f"Denied the plan. Say what to change with: banyan send {asked.session} TEXT")
     else:
-        say("Declined the plan." if asked.kind == "plan" else f"Declined {asked.tool}.")
+        say("Denied the plan." if asked.kind == "plan" else f"Denied {asked.tool}.")
 
 
 @command()
@@ -48,7 +48,7 @@ async def trust(revoke: bool) -> None:
     from banyan.cli.lessons import show_adopted
 
     home, cwd = base.home(), Path(origin().cwd)
-    lessons = () if revoke else trust.lessons(cwd, say)
+    lessons = () if revoke else trust.lessons(cwd, base.advise)
     if revoke:
         said = [f"{path} is not trusted." for path in trust.revoke(home, cwd)]
     else:
@@ -63,7 +63,8 @@ async def trust(revoke: bool) -> None:
     if written:
         show_adopted(written)
     elif lessons:
-        show("No lesson is new. `banyan lessons import` would overrule what you edited or took back here.")
+        advice = "`banyan lessons import` would overrule what you edited or took back here."
+        show(base.with_home(f"No lesson is new. {advice}"))
     elif not said:
         raise UsageError(
             "This project has no .banyan/config.toml, no .banyan/lessons, no .mcp.json and no .codex/config.toml."

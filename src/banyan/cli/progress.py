@@ -9,7 +9,7 @@ import click
 from banyan.cli.base import with_home
 from banyan.core.display import harmless
 from banyan.core.events import Event
-from banyan.core.text import one_line
+from banyan.core.text import counted, one_line
 from banyan.views import items as it
 from banyan.views.changes import DIFF_COLOURS, summary
 from banyan.views.fold import EventFold
@@ -39,7 +39,7 @@ class RunProgress:
                 item = change.item
                 if isinstance(item, it.StatusItem):
                     self._line(with_home(item.text), "yellow")
-                elif isinstance(item, it.ChangesItem):
+                elif isinstance(item, it.ChangesItem) and change.action == "added":
                     self._changes(item)
                 elif item.session == self._session:
                     self._streaming = (self._streaming + change.piece)[-500:] if change.piece else ""
@@ -122,7 +122,7 @@ class RunProgress:
     def _status(self) -> None:
         if self._is_terminal:
             at_work = len(self._fold.at_work - {self._session})
-            children = f", {at_work} children at work" if at_work else ""
+            children = f", {counted(at_work, 'child', 'children')} at work" if at_work else ""
             start = f"[{self._fold.tokens:,} tokens{children}] "
             # Halve the room if some characters may be two columns wide: a line that wraps cannot be erased.
             room = (shutil.get_terminal_size().columns - len(start) - 1) // (

@@ -2,20 +2,36 @@
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeVar
 
 import click
-from msgspec.structs import asdict
 
 from banyan.cli import base
-from banyan.cli.base import ValidText, ask, command, json_option, session_argument, show, show_json, table
+from banyan.cli.base import (
+    ValidText,
+    ask,
+    command,
+    json_option,
+    session_argument,
+    show,
+    show_json,
+    table,
+    with_home,
+)
 from banyan.core import commands
 from banyan.core.events import CellEnded, Event, FilesChanged, SessionStarted
 from banyan.core.results import Hit, SessionDetail, SessionView, TreeView, UsageReport
-from banyan.core.text import as_text, one_line, shorten
+from banyan.core.text import as_text, counted, one_line, shorten
 from banyan.core.units import format_dollars
+from banyan.core.usage import Usage
 from banyan.views.patches import without_echoes
 from banyan.views.report import verdict
 from banyan.views.wording import headline, moment, usage_table
+
+V = TypeVar("V", bound=SessionView)
+
+NO_SESSIONS = 'There are no sessions yet. Start one with: banyan run "TASK"'
 
 
 @command("list")
@@ -26,38 +42,38 @@ async def list_sessions(everyone: bool, as_json: bool) -> None:
     if as_json:
         return show_json(await ask(commands.List(), list[SessionView]))
     if everyone:
-        trees = _with_totals(await ask(commands.List(), list[SessionView]))
+        trees = with_totals(await ask(commands.List(), list[SessionView]))
     else:
-        trees = await ask(commands.ListTrees(), list[TreeView])
-    if not trees:
-        return show('There are no sessions yet. Start one with: banyan run "TASK"')
-    rows = [
-        [
-            view.id,
-            "  " * view.depth + view.name,
-            _state(view),
-            str(view.agents),
-            f"{view.total_usage.input_tokens + view.total_usage.output_tokens:,}",
-            format_dollars(view.total_usage.cost_usd),
-            moment(view.updated_at),
+        trees = [
+            (each, each.agents, each.total_usage) for each in await ask(commands.ListTrees(), list[TreeView])
         ]
-        for view in trees
+    rows = [
+        [*naming_cells(view), _state(view), str(agents), *spending_cells(total), moment(view.updated_at)]
+        for view, agents, total in trees
     ]
-    show(table([["id", "name", "state", "agents", "tokens", "cost", "updated"], *rows], right=(3, 4, 5)))
+    header = ["id", "name", "state", "agents", "tokens", "cost", "updated"]
+    show(table([header, *rows], right=(3, 4, 5)) if rows else with_home(NO_SESSIONS))
 
 
-def _with_totals(views: list[SessionView]) -> list[TreeView]:
-    """Each session with its subtree's totals, followed by its descendants."""
-    children: defaultdict[str | None, list[SessionView]] = defaultdict(list)
+def with_totals(views: Sequence[V]) -> list[tuple[V, int, Usage]]:
+    """Each session with its subtree's size and usage, followed by its descendants."""
+    children: defaultdict[str | None, list[V]] = defaultdict(list)
     for view in views:
         children[view.parent].append(view)
 
-    def subtree(view: SessionView) -> list[TreeView]:
-        below = [each for child in children[view.id] for each in subtree(child)]
-        total = sum((each.usage for each in below), view.usage)
-        return [TreeView(**asdict(view), agents=len(below) + 1, total_usage=total), *below]
+    def subtree(view: V) -> list[tuple[V, int, Usage]]:
+        below = [row for child in children[view.id] for row in subtree(child)]
+        return [(view, len(below) + 1, sum((each.usage for each, _, _ in below), view.usage)), *below]
 
-    return [each for root in children[None] for each in subtree(root)]
+    return [row for root in children[None] for row in subtree(root)]
+
+
+def naming_cells(view: SessionView) -> tuple[str, str]:
+    return view.id, "  " * view.depth + view.name
+
+
+def spending_cells(usage: Usage) -> tuple[str, str]:
+    return f"{usage.tokens:,}", format_dollars(usage.cost_usd)
 
 
 @command("show")
@@ -69,6 +85,7 @@ async def show_session(session: str, as_json: bool) -> None:
     if as_json:
         return show_json(view)
     used = view.total_usage
+    log_command, wait_command = (with_home(f"`banyan {verb} {view.id}`") for verb in ("log", "wait"))
     facts = {
         "id": view.id,
         "name": view.name,
@@ -82,7 +99,10 @@ async def show_session(session: str, as_json: bool) -> None:
         "model": view.model,
         "sandbox": view.sandbox,
         "warning": "\n".join(view.warnings)
-        or (view.integrity_events and f"{view.integrity_events} integrity event(s); see `banyan log`"),
+        or (
+            view.integrity_events
+            and f"{counted(view.integrity_events, 'integrity event')}; see {log_command}"
+        ),
         "asks": "\n".join(
             f"{each.id}: {each.tool} {one_line(each.arguments, 300)}"
             for each in view.approvals
@@ -90,14 +110,14 @@ async def show_session(session: str, as_json: bool) -> None:
         ),
         "notify": view.notify_failure,
         "plan": view.plan and view.plan.checklist,
-        "used": f"{used.input_tokens + used.output_tokens:,} tokens, cost {format_dollars(used.cost_usd)}",
-        "unread": view.queued and f"{view.queued} message(s)",
+        "used": f"{used.tokens:,} tokens, cost {format_dollars(used.cost_usd)}",
+        "unread": view.queued and counted(view.queued, "message"),
         "goal": view.goal and f"{view.goal['status']}: {one_line(view.goal['objective'], 200)}",
         "jobs": "\n".join(one_line(job, 200) for job in view.jobs),
         "children": shorten(
             "\n".join(f"{each.id}  {each.name}  {_state(each)}" for each in view.children), 3000
         ),
-        "answer": shorten(as_text(view.answer), 3000, f"`banyan wait {view.id}` prints it whole"),
+        "answer": shorten(as_text(view.answer), 3000, f"{wait_command} prints it whole"),
     }
     for name, value in facts.items():
         if value:

@@ -4,14 +4,11 @@ import asyncio
 import json
 import signal
 import sys
-import termios
-from contextlib import suppress
 from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from banyan.api.client import origin
 from banyan.cli import base
 from banyan.cli.base import ValidText, ask, command, json_option, say, session_argument, show_json
 from banyan.cli.launch import launch_options, launching
@@ -19,7 +16,6 @@ from banyan.cli.progress import RunProgress
 from banyan.cli.report import end_with_report
 from banyan.core import commands
 from banyan.core.errors import BanyanError, ConsentNeeded, StillRunning, UsageError
-from banyan.core.events import ApprovalAsked
 from banyan.core.results import Result, SessionDetail
 from banyan.core.text import as_text
 from banyan.core.usage import Usage
@@ -60,16 +56,7 @@ async def run(detach: bool, as_json: bool, prints: bool, mode: str | None, **typ
         return await _follow(session, after, as_json, signals)
     except BanyanError as error:
         if as_json:
-            show_json(
-                {
-                    "type": "result",
-                    "session": session,
-                    "status": "failed",
-                    "answer": "",
-                    "usage": Usage(),
-                    "reason": str(error),
-                }
-            )
+            _show_no_result(session, "failed", Usage(), error)
         raise
 
 
@@ -89,10 +76,15 @@ async def wait(session: str, timeout: str | None, as_json: bool) -> int:
     except StillRunning as late:
         if as_json:
             detail = await ask(commands.Show(session), SessionDetail)
-            facts = {"answer": "", "usage": detail.total_usage, "reason": str(late)}
-            show_json({"type": "result", "session": detail.id, "status": "running"} | facts)
-        say(str(late))
+            _show_no_result(detail.id, "running", detail.total_usage, late)
+        base.advise(str(late))
         return _STILL_RUNNING
+
+
+def _show_no_result(session: str | None, status: str, usage: Usage, error: BanyanError) -> None:
+    """With `--json`, the last line has the form of a result even where there is none."""
+    facts = {"session": session, "status": status, "answer": "", "usage": usage, "reason": str(error)}
+    show_json({"type": "result"} | facts)
 
 
 async def _start(start: commands.Start) -> str:
@@ -141,7 +133,11 @@ async def _follow(session: str, after: int, as_json: bool, signals: asyncio.Futu
                     progress.show(events)
         finally:
             progress.clear()
-        if stopping or as_json or not _has_person() or not await _ask_person(session, stopping):
+        if stopping or as_json or not _has_person():
+            break
+        from banyan.cli.asking import ask_person
+
+        if not (await ask_person(session, signals) or signals.done()):
             break
     return await _finish(await (stopping[0] if stopping else ask(commands.Wait(session), Result)), as_json)
 
@@ -150,60 +146,14 @@ def _has_person() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-async def _ask_person(session: str, stopping: list[asyncio.Task[Result]]) -> bool:
-    """Put a waiting request for approval, or a question, to the user. Returns whether to follow the run further."""
-    detail = await ask(commands.Show(session), SessionDetail)
-    if detail.approvals:
-        request = detail.approvals[0]
-        if request.kind == "plan":
-            return await _ask_about_plan(request, stopping)
-        line = await _read_line(
-            f"The agent asks to call {request.tool} with {request.arguments}\nAllow it? [y/N]", stopping
-        )
-        if not stopping:
-            with suppress(UsageError):  # It may have been answered from elsewhere.
-                await ask(commands.Answer(session, line.lower() in ("y", "yes"), request.id), ApprovalAsked)
-        return True
-    if detail.question and detail.parent is None:
-        prompt = f"The agent asks: {detail.question.with_options}\nYour answer, or Enter to leave it waiting:"
-        if line := await _read_line(prompt, stopping):
-            await ask(commands.Send(session, line, origin()), int)
-        return bool(line or stopping)
-    return False
-
-
-async def _ask_about_plan(request: ApprovalAsked, stopping: list[asyncio.Task[Result]]) -> bool:
-    choices = "Type y to carry it out, n to stop, or what to change. Enter leaves it waiting:"
-    if line := await _read_line(f"\nThe agent's plan:\n\n{request.arguments}\n\n{choices}", stopping):
-        reason = None if line.lower() in ("y", "yes", "n", "no") else line
-        answer = commands.Answer(request.session, line.lower() in ("y", "yes"), request.id, reason)
-        with suppress(UsageError):  # It may have been answered from elsewhere.
-            await ask(answer, ApprovalAsked)
-    return bool(line or stopping)
-
-
-async def _read_line(prompt: str, stopping: list[asyncio.Task[Result]]) -> str:
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-    say(prompt)
-    loop.add_reader(sys.stdin, typed.set)
-    try:
-        while not (typed.is_set() or stopping):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(typed.wait(), 0.2)
-    finally:
-        loop.remove_reader(sys.stdin)
-    return "" if stopping else sys.stdin.readline().strip()
+def _as_printed(result: Result) -> str:
+    return json.dumps(result.answer, ensure_ascii=False) if result.fits_schema else as_text(result.answer)
 
 
 async def _finish(result: Result, as_json: bool) -> int:
     if as_json:
         show_json(result)
-    elif (
-        answer := json.dumps(result.answer, ensure_ascii=False)
-        if result.fits_schema
-        else as_text(result.answer)
-    ):
+    elif answer := _as_printed(result):
         say("")
         print(
             base.harmless(answer) if sys.stdout.isatty() else answer,

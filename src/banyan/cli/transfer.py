@@ -6,7 +6,7 @@ import click
 
 from banyan.api import importing
 from banyan.api.client import origin
-from banyan.cli.base import ValidText, ask, command, json_option, say, show, show_json
+from banyan.cli.base import ValidText, advise, ask, command, json_option, say, show, show_json
 from banyan.cli.options import given, model_options
 from banyan.core import commands
 from banyan.core.results import Migrated, SessionDetail
@@ -38,11 +38,13 @@ async def import_tree(file: str, cwd: str | None, as_json: bool, **flags: Any) -
 async def _report(migrated: Migrated, as_json: bool, *, is_one: bool) -> None:
     views = [await ask(commands.Show(session), SessionDetail) for session in migrated.sessions]
     for note in migrated.notes:
-        say(note)
+        advise(note)
     for view in views:
         say(f"If you go on with {view.name}, it will work in {view.cwd}, on {view.model or view.base_url}.")
     if migrated.lessons:
-        say(f"These lessons await your review: {listing(migrated.lessons)}. See: banyan lessons list --all")
+        advise(
+            f"These lessons await your review: {listing(migrated.lessons)}. See: banyan lessons list --all"
+        )
     elif not (views or migrated.notes):
         say("There was nothing new to import.")
     if as_json:

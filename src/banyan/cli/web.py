@@ -36,7 +36,8 @@ _KEEP_DAEMON_S = 20
     help=f"Default: {_USUAL_PORT}, or else any free port.",
 )
 @click.option("--read-only", is_flag=True, help="Give links that can watch, and cannot act.")
-@click.option("--no-open", is_flag=True, help="Do not open a browser.")
+@click.option("--no-browser", is_flag=True, help="Do not open a browser.")
+@click.option("--no-open", is_flag=True, hidden=True)
 @click.option(
     "--url", metavar="URL", help="The address that your proxy or tunnel gives it, if that is another."
 )
@@ -57,6 +58,7 @@ _KEEP_DAEMON_S = 20
 async def web(
     port: int | None,
     read_only: bool,
+    no_browser: bool,
     no_open: bool,
     url: str | None,
     host: str,
@@ -95,7 +97,7 @@ async def web(
             say(
                 f"The link signs {what}, within an hour.{more} Ctrl-C closes the page's server, and runs go on."
             )
-            if not no_open:
+            if not (no_browser or no_open):
                 _open_browser(new_link, Path(hidden))
             await _until_told_to_leave()
 

@@ -123,6 +123,8 @@ class AgentView(SessionView, frozen=True, kw_only=True):
     activity: str
     """One line on what it does, what it waits for, or how it ended."""
     progress: TreeProgress | None = None
+    chosen: str | None = None
+    """For a root: the attempt that it goes on from."""
 
 
 class Changes(Struct, frozen=True):

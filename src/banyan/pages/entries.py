@@ -1,6 +1,6 @@
 """A session's transcript, cut down to what the page shows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -69,11 +69,6 @@ class Transcriber:
     def drafts(self) -> list[PageEntry]:
         return list(_entries(((each, 0) for each in self.fold.drafts), ImageAllowance()))
 
-    def queued(self) -> Mapping[int, it.MessageItem]:
-        """A person's messages that the session has not read."""
-        unread = self.fold.unread.items()
-        return {key: each for key, each in unread if each.source == "person" and each.mode != "note"}
-
 
 class ImageAllowance:
     def __init__(self) -> None:
@@ -133,6 +128,7 @@ def _entry(item: it.Item, last_event: int) -> PageEntry | None:
             entry.kind, entry.place, entry.turn = "changes", item.cause or item.event, item.turn
             entry.files = [page_file(each.change, each.hunks) for each in item.files]
             entry.text, entry.sessions = "\n".join(item.remarks), [item.session]
+            entry.folded = item.action == "pick"
         case it.ApprovalItem(name="plan") | it.QuestionItem():
             entry.kind = "request"
         case it.DetailItem(topic="llm"):

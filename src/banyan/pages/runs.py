@@ -13,8 +13,6 @@ from banyan.pages.markdown import Node, elements, plain
 from banyan.views.report import Section, sections, tone_of, verdict
 from banyan.views.timeline import Activity, Timeline, thinned
 
-_ENDINGS = {"limit": "at a limit", "gate": "gate fails", "interrupted": "stopped"}
-
 
 class Badge(Struct):
     state: str
@@ -60,12 +58,12 @@ class PageAgent(Struct, kw_only=True):
     updated_at: float
     tree: PageTree | None = None
     """For a root."""
+    chosen: str | None = None
+    """For a root: the attempt that it goes on from."""
 
 
 def ending_badge(status: Status, gated: bool | None, warnings: int) -> Badge:
-    return Badge(
-        status, verdict(_ENDINGS.get(status, status), gated, warnings), tone_of(status, gated, warnings)
-    )
+    return Badge(status, verdict(status, gated, warnings), tone_of(status, gated, warnings))
 
 
 def report_sections(report: Report) -> list[Section]:
@@ -95,7 +93,7 @@ def page_attempts(report: Report | None) -> list[dict[str, Any]]:
 
 def page_timeline(timeline: Timeline, with_context: Iterable[str]) -> dict[str, Any]:
     def amounts(usage: Usage) -> tuple[int, float | None]:
-        return usage.input_tokens + usage.output_tokens, usage.cost_usd
+        return usage.tokens, usage.cost_usd
 
     return {
         "seconds": timeline.now,

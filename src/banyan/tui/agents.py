@@ -1,7 +1,7 @@
 """The Agents View: every tree, live, with a preview of the selected agent."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -10,22 +10,22 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
-from textual.screen import Screen
 from textual.strip import Strip
 
 from banyan.core import commands as c
 from banyan.core.results import AgentView, Condition, Hit
 from banyan.core.usage import Usage
-from banyan.tui import look, status, work
+from banyan.tui import look, status
 from banyan.tui.blocks import FOLD_KEYS, Fold
 from banyan.tui.canvas import Panel, Rows
 from banyan.tui.chat import Chat
 from banyan.tui.followed_session import FollowedSession
 from banyan.tui.look import MUTED, column, plain
 from banyan.tui.roster import is_at_work
-from banyan.tui.sheets import Choice, Field, Picker, Question
+from banyan.tui.sheets import Field, Question, confirm
+from banyan.tui.side_screen import SideScreen
 from banyan.tui.story import Story
-from banyan.tui.story_pane import StoryPane
+from banyan.views.wording import state_of
 
 NEW = ""
 """What the view answers when a new session is wanted."""
@@ -47,7 +47,7 @@ class _AgentRow(NamedTuple):
 
 
 def _spent(usage: Usage) -> tuple[str, str]:
-    return look.count(look.tokens(usage)), look.dollars(usage.cost_usd or None)
+    return look.compact(usage.tokens), look.dollars(usage.cost_usd or None)
 
 
 def _columns(
@@ -55,11 +55,11 @@ def _columns(
 ) -> Text:
     """A parent's own spending is left to the preview's caption where the list is narrow."""
     figures = Text.assemble(
-        (f"{own[0]:>7}{own[1]:>9}" if width >= 110 else "", MUTED), f"{total[0]:>7}{total[1]:>9}"
+        (f"{own[0]:>7}{own[1]:>10}" if width >= 110 else "", MUTED), f"{total[0]:>7}{total[1]:>10}"
     )
     name_width = min(max(width // 4 + 2, 16), 32)
-    room = max(width - name_width - 13 - figures.cell_len, 1)
-    return Text.assemble(column(name, name_width), " ", column(state, 12), column(activity, room), figures)
+    room = max(width - name_width - 14 - figures.cell_len, 1)
+    return Text.assemble(column(name, name_width), " ", column(state, 13), column(activity, room), figures)
 
 
 def _heading(width: int) -> list[Strip]:
@@ -69,7 +69,7 @@ def _heading(width: int) -> list[Strip]:
     return [look.line(Text(text.plain, MUTED), width)]
 
 
-class AgentsScreen(Screen[str | None]):
+class AgentsScreen(SideScreen[str | None]):
     """Answers with the session to attach to."""
 
     AUTO_FOCUS = ""
@@ -94,15 +94,14 @@ class AgentsScreen(Screen[str | None]):
     ]
 
     def __init__(self, chat: Chat, current: str | None) -> None:
-        super().__init__()
-        self._chat, self._link, self._roster, self._wanted = chat, chat.link, chat.roster, current
+        super().__init__(chat, Panel(self._caption), Panel(self._keys))
+        self._roster, self._wanted = chat.roster, current
         self._opened = {each.id: True for each in chat.roster.lineage(current or "")}
-        self._filter, self._found, self._complaint = "", set[str](), ""
+        self._filter, self._found = "", set[str]()
         self._previewed: FollowedSession | None = None
         self.rows: Rows[_AgentRow] = Rows(self._row, "")
-        self.preview = StoryPane()
         self._search = Field("Search names, tasks and activity; enter adds transcripts")
-        self._census, self._title, self._hints = Panel(self._top), Panel(self._caption), Panel(self._keys)
+        self._census = Panel(self._top)
 
     def compose(self) -> ComposeResult:
         self._search.display = False
@@ -110,8 +109,8 @@ class AgentsScreen(Screen[str | None]):
         yield self._search
         with Container(id="panes"):
             yield Vertical(Panel(_heading), self.rows, id="list")
-            yield Vertical(self._title, self.preview, id="detail")
-        yield self._hints
+            yield Vertical(self._panels[0], self.detail, id="detail")
+        yield self._panels[1]
 
     def on_mount(self) -> None:
         self.changed()
@@ -150,22 +149,22 @@ class AgentsScreen(Screen[str | None]):
             is_shown = below or not (words or self._filter) or matches(agent)
             return [_AgentRow(agent, depth, is_open), *below] if is_shown else []
 
-        for root in sorted(
-            map(agents.__getitem__, children[None]), key=lambda e: (e.state != "running", -e.created_at)
-        ):
+        for root in sorted(self._roster.roots, key=lambda each: (each.state != "running", -each.created_at)):
             if root.state == "running":  # It stays open when it settles.
                 self._opened.setdefault(root.id, True)
             yield from walk(root, 0)
 
     def _row(self, row: _AgentRow, width: int) -> Text:
         agent, has_children = row.agent, bool(self._roster.children.get(row.agent.id))
-        mark, word, style = look.CONDITIONS[agent.condition]
+        mark, style = look.CONDITIONS[agent.condition]
+        root = self._roster.agents.get(agent.tree)
+        chosen = Text("chosen · " if root and root.chosen == agent.id else "", look.GOOD)
         branch = ("▾ " if row.is_open else "▸ ") if has_children else "  "
         return _columns(
             width,
             Text.assemble(("  " * row.depth + branch, MUTED), plain(agent.name, "" if row.depth else "bold")),
-            Text(f"{mark} {word}", style),
-            plain(agent.activity, "" if agent.state == "running" else MUTED),
+            Text(f"{mark} {state_of(agent)}", style),
+            Text.assemble(chosen, plain(agent.activity, "" if agent.state == "running" else MUTED)),
             _spent(agent.usage) if has_children else ("", ""),
             _spent(self._roster.total(agent.id)),
         )
@@ -186,8 +185,8 @@ class AgentsScreen(Screen[str | None]):
         return [look.line(Text.assemble(("──", MUTED), title, (rest, MUTED)), width)]
 
     def _keys(self, width: int) -> list[Strip]:
-        if trouble := self._complaint or self._roster.problem:
-            return look.wrap(plain(trouble, look.WARNING), width)
+        if trouble := self._news or plain(self._roster.problem, look.WARNING):
+            return look.wrap(trouble, width)
         if self.focused is self._search:
             return [
                 look.line(look.hints([("enter", "search transcripts too"), ("esc", "clear")], width), width)
@@ -202,43 +201,33 @@ class AgentsScreen(Screen[str | None]):
         keys += [("/", "search"), ("tab", "filter"), ("esc", "back"), ("n", "new"), ("q", "quit")]
         return [look.line(look.hints(keys, width), width)]
 
-    def _spawn(self, job: Callable[[], Awaitable[object]], group: str = "default") -> None:
-        work.spawn(self, job, self._complain, group, replaces=group != "default")
-
-    def _complain(self, text: str) -> None:
-        if self not in self.app.screen_stack:
-            return self._chat.complain(text)
-        self._complaint = text
-        self._hints.redraw()
-
     def on_rows_moved(self) -> None:
         session = self.rows.selected.agent.id if self.rows.selected else None
         if session != (self._previewed.session if self._previewed else None):
-            self._complaint = ""
+            self._news = Text()
             self._previewed = FollowedSession(self._link, session, self._heard) if session else None
             self._spawn(self._follow, "preview")
-        self._title.redraw()
-        self._hints.redraw()
+        self._redraw()
 
     async def _follow(self) -> None:
-        self.preview.show(Story())
+        self.detail.show(Story())
         await asyncio.sleep(_PREVIEW_AFTER_S)  # The selection may only be passing through.
         if self._previewed:
             await self._previewed.follow()
 
     def _heard(self, _: object) -> None:
         if self._previewed:
-            self.preview.show(self._previewed.story)
+            self.detail.show(self._previewed.story)
 
     def on_story_pane_needs_earlier(self) -> None:
         if self._previewed:
-            self._spawn(partial(self.preview.page_back, self._previewed))
+            self._spawn(partial(self.detail.page_back, self._previewed))
 
     def action_move(self, by: int) -> None:
         self.rows.move(by)
 
     def action_fold(self, fold: Fold) -> None:
-        self.preview.toggle(fold)
+        self.detail.toggle(fold)
 
     def action_branch(self, is_open: bool) -> None:
         if not (row := self.rows.selected):
@@ -264,17 +253,16 @@ class AgentsScreen(Screen[str | None]):
                 await self._link.do(c.Send(agent.id, text, self._link.origin))
 
         if self.rows.selected:
-            self._chat.carry_out(partial(send, self.rows.selected.agent), self._complain)
+            self._carry_out(partial(send, self.rows.selected.agent))
 
     def action_stop(self) -> None:
         async def stop(agent: AgentView) -> None:
             text = "Its children and jobs stop too. A message takes it up again."
-            choices = [Choice(True, "Stop it"), Choice(False, "Let it work")]
-            if await Picker(f"Stop {agent.name}?", choices, text).answer():
+            if await confirm(f"Stop {agent.name}?", text, "Stop it", "Let it work"):
                 await self._link.do(c.Stop(agent.id))
 
         if self.rows.selected and self.rows.selected.agent.state == "running":
-            self._chat.carry_out(partial(stop, self.rows.selected.agent), self._complain)
+            self._carry_out(partial(stop, self.rows.selected.agent))
 
     def action_filter(self) -> None:
         names = list(_FILTERS)

@@ -19,6 +19,7 @@ from banyan.tui.chat_screen import ChatScreen
 from banyan.tui.keyboard import Keyboard
 from banyan.tui.link import Link
 from banyan.tui.roster import Roster, is_at_work
+from banyan.views.report import verdict
 
 _WORTH_A_BELL_S = 10
 _DEFAULTS = (
@@ -176,12 +177,12 @@ class BanyanApp(App[None]):
             if not is_at_work(old):
                 self._began_at[new.id] = now
         elif new.condition == "needs_you":
-            self._alert(f"{new.name} needs you")
+            self._alert(f"{new.name}: needs you")
         elif is_at_work(old) and new.status != "interrupted":
             is_watched = not self.chat.agent or self.chat.agent.tree == new.id
             took_s = now - self._began_at.pop(new.id, now - (time.time() - new.created_at))
             if is_watched and (not self._is_in_front or took_s > _WORTH_A_BELL_S):
-                self._alert(f"{new.name} {'has failed' if new.condition == 'failed' else 'is done'}")
+                self._alert(f"{new.name}: {verdict(new.status, new.gated, len(new.warnings))}")
 
     def _alert(self, text: str) -> None:
         self.bell()

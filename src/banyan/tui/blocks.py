@@ -11,13 +11,14 @@ from rich.text import Text
 from textual.strip import Strip
 
 from banyan.core.changes import FileChange
-from banyan.core.text import one_line
+from banyan.core.text import counted, one_line
 from banyan.core.units import format_duration
 from banyan.tui import look
 from banyan.tui.look import BAD, GOOD, INFO, MUTED, WARNING, plain
 from banyan.views.changes import name_of, summary
 from banyan.views.fold import MOST_LIVE_CHARS
 from banyan.views.items import FileDiff, GateItem
+from banyan.views.wording import cell_ending
 
 Fold = Literal["cells", "messages", "diffs", "reasoning"]
 FOLD_KEYS: dict[Fold, str] = {
@@ -32,13 +33,6 @@ _FOLDED_DIFF_LINES = 20
 _LIVE_LINES = 6
 _PREAMBLE = re.compile(r"\s*(#|$|import [^;]*$|from \S+ import [^;(]*$)")
 _BAR = Text("  │ ", MUTED)
-_ENDINGS = {
-    "timeout": "timed out",
-    "died": "kernel died",
-    "unknown": "outcome unknown",
-    "not_run": "not run",
-    "waiting": "still waiting",
-}
 
 
 class ScreenBlock(ABC):
@@ -173,6 +167,7 @@ class CellBlock(ScreenBlock):
         marks = {
             "writing": ("… ", MUTED),
             "running": ("● ", INFO),
+            "waiting": ("◐ ", INFO),
             "ok": ("✓ ", GOOD),
             "interrupted": ("■ ", WARNING),
         }
@@ -180,13 +175,13 @@ class CellBlock(ScreenBlock):
 
     def _figures(self, lines_in: int, lines_out: int) -> Text:
         if self.status == "writing":
-            return Text(look.counted(lines_in, "line"), MUTED)
+            return Text(counted(lines_in, "line"), MUTED)
         is_usual = self.status in ("ok", "error", "running")
         seconds = int(max(time.time() - self.started_at, 0)) if self.status == "running" else self.duration_s
         return look.dotted(
             [
-                "" if is_usual else Text(_ENDINGS.get(self.status, self.status), WARNING),
-                look.counted(self.images, "image") if self.images else "",
+                "" if is_usual else Text(cell_ending(self.status), WARNING),
+                counted(self.images, "image") if self.images else "",
                 "" if self.is_shell else f"{lines_in:,} in, {lines_out:,} out",
                 f"{seconds * 1000:.0f}ms" if 0 < seconds < 0.9995 else format_duration(seconds),
             ]
@@ -219,7 +214,7 @@ class Diff(ScreenBlock):
                 rows += self._folded(markup.diff("\n".join(file.hunks), width), width, is_open)
             hidden += bool(file.hunks) and not has_room
         if not is_open and (hidden := hidden + len(self._files[_FOLDED_LINES:])):
-            more = f"  … the lines of {look.counted(hidden, 'more file')} ({FOLD_KEYS[self.fold]})"
+            more = f"  … the lines of {counted(hidden, 'more file')} ({FOLD_KEYS[self.fold]})"
             rows.append(look.line(Text(more, MUTED), width))
         return rows + [row for each in self._remarks for row in look.wrap(plain(each, MUTED), width, mark)]
 

@@ -1,6 +1,5 @@
 """`/diff`: the files that a session changed, hunk by hunk, and taking a part of them back."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import ClassVar
 
@@ -8,21 +7,20 @@ from msgspec.structs import replace
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import Screen
 from textual.strip import Strip
 
 from banyan.core import commands as c
 from banyan.core.changes import Difference, FileChange, Undone
 from banyan.core.errors import UsageError
-from banyan.core.text import listing, one_line
-from banyan.tui import look, markup, work
+from banyan.core.text import counted, listing, one_line
+from banyan.tui import look, markup
 from banyan.tui.blocks import Note, ScreenBlock, file_title
 from banyan.tui.canvas import Panel, Rows
 from banyan.tui.chat import Chat
 from banyan.tui.look import MUTED, plain
 from banyan.tui.sheets import Choice, Picker
+from banyan.tui.side_screen import SideScreen
 from banyan.tui.story import Story
-from banyan.tui.story_pane import StoryPane
 from banyan.views.changes import name_of, remarks, summary
 from banyan.views.patches import first_line, hunks_by_path, hunks_of
 
@@ -58,7 +56,7 @@ class _Room(ScreenBlock):
         return [Strip.blank(0)] * (self._height + 1 - len(self._last.lines(width, is_open)))
 
 
-class ChangesScreen(Screen[None]):
+class ChangesScreen(SideScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),
@@ -74,9 +72,8 @@ class ChangesScreen(Screen[None]):
     ]
 
     def __init__(self, chat: Chat, found: Difference, turn: int | None) -> None:
-        super().__init__()
-        self._chat, self._link, self._session = chat, chat.link, chat.session
-        self._found, self._turn, self._news = found, turn, Text()
+        super().__init__(chat, Panel(self._top), Panel(self._caption), Panel(self._keys))
+        self._session, self._found, self._turn = chat.session, found, turn
         self._seen = chat.story.last_change
         self._hunks: list[_Hunk] = []
         self._hunks_of: FileChange | None = None
@@ -85,8 +82,6 @@ class ChangesScreen(Screen[None]):
         self._is_busy = self._has_redone = False
         self._state: str | None = None
         self.rows: Rows[FileChange] = Rows(self._row, " No files were changed.")
-        self.detail = StoryPane()
-        self._panels = Panel(self._top), Panel(self._caption), Panel(self._keys)
 
     def compose(self) -> ComposeResult:
         yield from (self._panels[0], self.rows, self._panels[1], self.detail, self._panels[2])
@@ -102,19 +97,6 @@ class ChangesScreen(Screen[None]):
         if self._seen != self._chat.story.last_change and not self._is_busy:
             self._seen = self._chat.story.last_change
             self._spawn(self._load, "list")
-
-    def _spawn(self, job: Callable[[], Awaitable[object]], group: str) -> None:
-        work.spawn(self, job, partial(self._say, style=look.BAD), group, replaces=True)
-
-    def _say(self, text: str, style: str = look.GOOD) -> None:
-        if self not in self.app.screen_stack:
-            return (self._chat.complain if style == look.BAD else self._chat.say)(text)
-        self._news = plain(text, style)
-        self._redraw()
-
-    def _redraw(self) -> None:
-        for panel in self._panels:
-            panel.redraw()
 
     async def _load(self) -> None:
         self._show(await self._link.look(c.Diff(self._session, turn=self._turn, patch=False), Difference))
@@ -134,7 +116,7 @@ class ChangesScreen(Screen[None]):
         files, agent = self._found.files, self._chat.agent
         facts = [
             f"as turn {self._turn} made them" if self._turn else "all turns",
-            look.counted(len(files), "file"),
+            counted(len(files), "file"),
             f"+{sum(each.added for each in files):,} -{sum(each.removed for each in files):,}",
             f"{len(self._found.ignored):,} ignored" if self._found.ignored else "",
             Text("still at work", look.INFO) if agent and agent.state == "running" else "",
@@ -218,9 +200,6 @@ class ChangesScreen(Screen[None]):
             self._at = min(by, 0)
             self.rows.move(by)
 
-    def action_page(self, by: int) -> None:
-        self.detail.move(by * max(self.detail.size.height - 2, 1))
-
     def action_choose_turn(self) -> None:
         async def choose() -> None:
             turns = [0, *self._found.turns]
@@ -265,7 +244,7 @@ class ChangesScreen(Screen[None]):
 
         if not self._is_busy:
             self._is_busy = True
-            self._chat.carry_out(undo, partial(self._say, style=look.BAD))
+            self._carry_out(undo)
 
     async def _confirm_and_undo(self, command: c.Undo, what: str) -> None:
         agent = self._chat.agent
@@ -288,10 +267,7 @@ class ChangesScreen(Screen[None]):
             return self._say(
                 " ".join(preview.difference.notes) or "That is already taken back.", look.WARNING
             )
-        if (
-            self not in self.app.screen_stack
-            or not await Picker(one_line(title, 300), choices, text).answer()
-        ):
+        if not self._is_on_show or not await Picker(one_line(title, 300), choices, text).answer():
             return
         undone = await self._link.ask(replace(command, force=bool(preview.conflicts)), Undone)
         self._has_redone = command.redo
@@ -302,7 +278,7 @@ class ChangesScreen(Screen[None]):
             else "Nothing was changed."
         )
         self._say(" ".join([said, *notes]), look.WARNING if notes else look.GOOD)
-        if self in self.app.screen_stack:
+        if self._is_on_show:
             self._seen = self._chat.story.last_change
             self._spawn(self._load, "list")
 

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from rich.text import Text
 from textual.screen import Screen
 
-from banyan.api.home import TypedMessages
 from banyan.api.link import NotRunning
+from banyan.api.terminal_files import TypedMessages
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import ConsentNeeded, UsageError
@@ -23,13 +23,14 @@ from banyan.core.results import AgentView
 from banyan.core.settings import Settings
 from banyan.core.version import VERSION
 from banyan.tui import look, work
+from banyan.tui.advice import for_terminal
 from banyan.tui.blocks import Card, CellBlock, Note, ScreenBlock
 from banyan.tui.editor import Editor
 from banyan.tui.followed_session import FollowedSession
 from banyan.tui.inspector import Inspector
 from banyan.tui.link import Link
-from banyan.tui.roster import Roster
-from banyan.tui.sheets import Choice, Picker
+from banyan.tui.roster import Roster, is_at_work
+from banyan.tui.sheets import confirm
 from banyan.tui.story import Story
 
 T = TypeVar("T")
@@ -89,6 +90,14 @@ class Chat:
         return self.roster.agents.get(self.session) if self.conversation else None
 
     @property
+    def is_at_work(self) -> bool:
+        return bool(self.agent and is_at_work(self.agent))
+
+    @property
+    def cwd(self) -> str:
+        return self.agent.cwd if self.agent else self.link.origin.cwd
+
+    @property
     def approval(self) -> ev.ApprovalAsked | None:
         detail = self.inspector.detail
         return detail.approvals[0] if detail and detail.approvals else None
@@ -115,7 +124,11 @@ class Chat:
     def say(self, text: str) -> None:
         self.show(Note(text, style=""))
 
+    def reworded(self, advice: str) -> str:
+        return for_terminal(advice, self.session if self.conversation else None, self.link.home)
+
     def complain(self, text: str) -> None:
+        text = self.reworded(text)
         if not any(isinstance(last, Note) and last.heading == text for last in self.story.blocks[-1:]):
             self.show(Note(text, mark="✗", style=look.BAD))
 
@@ -123,12 +136,12 @@ class Chat:
         """Once for each text."""
         if text not in self._warned:
             self._warned.add(text)
-            self.show(Note(text, mark="!", style=look.WARNING))
+            self.show(Note(self.reworded(text), mark="!", style=look.WARNING))
 
     def _pass_on(self, text: str) -> None:
         """What the daemon says of a command. A new daemon repeats the warnings of the one before."""
         if text not in self._warned:
-            self.say(text)
+            self.say(self.reworded(text))
 
     async def wait_for(self, what: str, job: Awaitable[T]) -> T:
         self.errands.append(what)
@@ -330,8 +343,7 @@ class Chat:
                 self.warn(warning)
 
     async def _ask_to_download(self, what: str) -> None:
-        choices = [Choice(True, "Download it"), Choice(False, "Not now")]
-        if not await Picker("The embedded model is not here yet", choices, what).answer():
+        if not await confirm("The embedded model is not here yet", what, "Download it", "Not now"):
             raise UsageError("Nothing was downloaded or sent. /login offers other models.")
         self._may_download = True
 
@@ -341,10 +353,9 @@ class Chat:
         cell = CellBlock(command, started_at=time.time(), is_shell=True)
         self.shells.append(cell)
         self.show(cell)
-        cwd = self.agent.cwd if self.agent else self.link.origin.cwd
         conversation, blank = self.conversation, self._blank
         try:
-            code = await shell.run(self.screen.app, cell, cwd, self.link.env, self.changed)
+            code = await shell.run(self.screen.app, cell, self.cwd, self.link.env, self.changed)
         finally:
             self.shells.remove(cell)
             self.changed()
@@ -360,10 +371,8 @@ class Chat:
 
     async def withdraw(self) -> None:
         """Take the newest unread message back into the editor."""
-        if self.conversation and self.conversation.queued:
-            self.give_back(
-                await self.link.ask(c.Withdraw(self.session, self.conversation.queued[-1].event), str)
-            )
+        if queued := self.story.fold.queued:
+            self.give_back(await self.link.ask(c.Withdraw(self.session, queued[-1].event), str))
 
     def interrupt(self) -> None:
         async def interrupt() -> None:  # As work, so that it comes after an Enter just before it.

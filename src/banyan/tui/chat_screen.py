@@ -15,7 +15,7 @@ from textual.strip import Strip
 
 from banyan.core import commands as c
 from banyan.core.errors import UsageError
-from banyan.core.text import one_line
+from banyan.core.text import counted, one_line
 from banyan.tui import look, status
 from banyan.tui.blocks import FOLD_KEYS, Fold
 from banyan.tui.canvas import Panel
@@ -23,7 +23,7 @@ from banyan.tui.chat import Chat, Mode, Outset
 from banyan.tui.completion import Completion
 from banyan.tui.editor import SHELL, SLASH
 from banyan.tui.link import Link
-from banyan.tui.roster import Roster, is_at_work
+from banyan.tui.roster import Roster
 from banyan.tui.sheets import Choice, Picker
 from banyan.tui.story_pane import StoryPane
 
@@ -109,7 +109,7 @@ class ChatScreen(Screen[None]):
             last = look.line(self._flash, width)
         elif not self.transcript.is_following:
             last = look.line(look.hints([("pgdn", "later"), ("ctrl+end", "latest")], width), width)
-        elif self.editor.text and self.chat.agent and is_at_work(self.chat.agent):
+        elif self.editor.text and self.chat.is_at_work:
             last = look.line(
                 look.hints([("enter", "steers it at the next step"), ("tab", "queues it")], width), width
             )
@@ -136,7 +136,7 @@ class ChatScreen(Screen[None]):
     def on_text_selected(self) -> None:
         if text := self.get_selected_text():
             self.app.copy_to_clipboard(text)
-            self.flash(f"Copied {look.counted(len(text), 'character')}.")
+            self.flash(f"Copied {counted(len(text), 'character')}.")
 
     def action_enter(self) -> None:
         if self.completion.adds_to_word:
@@ -152,7 +152,7 @@ class ChatScreen(Screen[None]):
         await self.completion.catch_up()
         if self.completion.is_open:
             self.completion.accept()
-        elif self.chat.agent and is_at_work(self.chat.agent):
+        elif self.chat.is_at_work:
             self.action_submit("follow_up")
 
     def action_submit(self, mode: Mode) -> None:
@@ -195,7 +195,7 @@ class ChatScreen(Screen[None]):
         if self.completion.is_open and not self.editor.is_recalling:
             self.completion.move(by)
             self.changed()
-        elif by < 0 and not self.editor.text and self.chat.conversation and self.chat.conversation.queued:
+        elif by < 0 and not self.editor.text and self.chat.story.fold.queued:
             self.chat.spawn(self.chat.withdraw)
         else:
             self.editor.step(by)
@@ -207,7 +207,7 @@ class ChatScreen(Screen[None]):
             await self.app.run_action("agents")
 
     def action_page(self, by: int) -> None:
-        self.transcript.move(by * max(self.transcript.size.height - 2, 1))
+        self.transcript.page(by)
 
     def action_follow(self) -> None:
         self.transcript.follow()

@@ -68,7 +68,7 @@ class Completion:
     async def _of_files(self, typed: str) -> list[Offer]:
         from banyan.tui import files
 
-        cwd = self._chat.agent.cwd if self._chat.agent else self._chat.link.origin.cwd
+        cwd = self._chat.cwd
         if self._files is None:
             self._files = await asyncio.to_thread(files.project_files, cwd)
         found = await asyncio.to_thread(files.matching, typed, self._files, cwd, _MOST_FILES)

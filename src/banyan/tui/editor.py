@@ -6,7 +6,7 @@ from textual import events
 from textual.message import Message
 from textual.widgets import TextArea
 
-from banyan.api.home import TypedMessages
+from banyan.api.terminal_files import TypedMessages
 from banyan.core.display import harmless
 from banyan.tui.keys import act_at_once
 

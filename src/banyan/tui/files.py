@@ -2,7 +2,6 @@
 
 import base64
 import heapq
-import mimetypes
 import os
 import re
 import subprocess
@@ -11,13 +10,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from banyan.api.inputs import read_image
 from banyan.core.errors import UsageError
 from banyan.core.messages import Image
 from banyan.core.text import valid_unicode
-from banyan.core.units import format_bytes
 
 _MOST_FILES = 50_000
-_MOST_IMAGE_BYTES = 20_000_000
 _SKIPPED = ("node_modules", "__pycache__", "venv")
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF", b"BM", b"II*", b"MM\0")
 _SUFFIX = r"\.(?:png|jpe?g|gif|webp)"
@@ -86,12 +84,9 @@ def images_in(message: str, cwd: str) -> tuple[Image, ...]:
 
 
 def _image(path: Path) -> Image:
-    if path.stat().st_size > _MOST_IMAGE_BYTES:
-        raise UsageError(
-            f"The image {path.name} is over {format_bytes(_MOST_IMAGE_BYTES)}. Shrink or crop it."
-        )
-    if not (content := path.read_bytes()).startswith(_SIGNATURES):
+    image = read_image(path)
+    if not base64.b64decode(image.base64[:16]).startswith(_SIGNATURES):
         raise UsageError(
             f"{path.name} is not an image. To name it without attaching it, put it in backticks."
         )
-    return Image(mimetypes.guess_type(path)[0] or "image/webp", base64.b64encode(content).decode())
+    return image

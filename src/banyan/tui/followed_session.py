@@ -10,13 +10,11 @@ from banyan.core.errors import BanyanError, UsageError
 from banyan.core.results import SessionDetail
 from banyan.tui.link import Link
 from banyan.tui.story import Story
-from banyan.views.fold import EventFold
-from banyan.views.items import MessageItem
+from banyan.views.fold import MAIL_EVENTS
 
 _PAGE = 200
 _MOST_STEPS_KEPT = 3000
 """Then the story starts again from its last page, so that days of watching do not fill memory."""
-_MAIL = ("message_queued", "message_withdrawn", "delivered")
 
 
 class FollowedSession:
@@ -27,12 +25,6 @@ class FollowedSession:
         self.is_loaded = asyncio.Event()
         self._cursor = 0
         self._earlier_than: int | None = None
-
-    @property
-    def queued(self) -> list[MessageItem]:
-        """A person's messages that the session has not read, oldest first."""
-        unread = self.story.fold.unread.values()
-        return [message for message in unread if message.source == "person" and message.mode != "note"]
 
     async def follow(self) -> None:
         """Ends only by raising UsageError, when the session is gone."""
@@ -60,7 +52,7 @@ class FollowedSession:
     async def _load(self) -> None:
         detail = await self._link.look(c.Show(self.session), SessionDetail)
         page = await self._page(detail.last_event + 1)
-        mail = await self._page(detail.last_event + 1, _MAIL) if detail.queued else []
+        mail = await self._page(detail.last_event + 1, MAIL_EVENTS) if detail.queued else []
         shown_meanwhile = [] if self._cursor else self.story.blocks
         self.story, self._cursor = Story(detail.id, detail.cwd), detail.last_event
         self._earlier_than = page[0].id if len(page) >= _PAGE else None
@@ -69,10 +61,7 @@ class FollowedSession:
         if self.story.running:  # When it last printed is not in the log.
             self.story.running.heard_at = time.time()
         self.story.blocks += shown_meanwhile
-        mailbox = EventFold()  # An unread message may be older than the page.
-        for event in mail:
-            mailbox.apply(event)
-        self.story.fold.unread = mailbox.unread
+        self.story.fold.find_unread(mail)
         self.is_loaded.set()
         self._changed([])
 

@@ -1,34 +1,31 @@
 """`/lessons`: the queue of lessons that wait for a person, then those in use."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.screen import Screen
 from textual.strip import Strip
 
 from banyan.api import lesson_text
-from banyan.api.lesson_evidence import evidence
 from banyan.core import commands as c
 from banyan.core.lessons import STANDING, LessonView, Trail
-from banyan.core.text import listing
-from banyan.tui import look, work
+from banyan.core.text import counted, listing
+from banyan.tui import look
 from banyan.tui.blocks import Card, Diff
 from banyan.tui.canvas import Panel, Rows
 from banyan.tui.chat import Chat
 from banyan.tui.look import MUTED, column, plain
-from banyan.tui.sheets import Choice, Picker
+from banyan.tui.sheets import Choice, Picker, confirm
+from banyan.tui.side_screen import SideScreen
 from banyan.tui.story import Story
-from banyan.tui.story_pane import StoryPane
 from banyan.views.patches import of_edit
 
 _STYLES = {"pending": look.WARNING, "quarantined": look.BAD, "active": look.GOOD}
 
 
-class LessonsScreen(Screen[None]):
+class LessonsScreen(SideScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)"),
         Binding("down,j", "move(1)"),
@@ -41,11 +38,8 @@ class LessonsScreen(Screen[None]):
     ]
 
     def __init__(self, chat: Chat) -> None:
-        super().__init__()
-        self._chat, self._link, self._news = chat, chat.link, Text()
+        super().__init__(chat, Panel(self._top), Panel(self._keys))
         self.rows: Rows[LessonView] = Rows(self._row, "")
-        self.detail = StoryPane()
-        self._panels = Panel(self._top), Panel(self._keys)
 
     def compose(self) -> ComposeResult:
         yield self._panels[0]
@@ -56,15 +50,6 @@ class LessonsScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self._spawn(self._load)
-
-    def _spawn(self, job: Callable[[], Awaitable[object]], group: str = "default") -> None:
-        work.spawn(self, job, partial(self._say, style=look.BAD), group, replaces=group != "default")
-
-    def _say(self, text: str, style: str = look.GOOD) -> None:
-        if self not in self.app.screen_stack:
-            return (self._chat.complain if style == look.BAD else self._chat.say)(text)
-        self._news = plain(text, style)
-        self._panels[1].redraw()
 
     async def _load(self) -> None:
         lessons = await self._link.ask(c.ListLessons(), list[LessonView])
@@ -91,14 +76,13 @@ class LessonsScreen(Screen[None]):
     def _keys(self, width: int) -> list[Strip]:
         keys = []
         if lesson := self.rows.selected:
-            keys = [("x", "retire")] if lesson.status == "active" else [("a", "approve"), ("x", "reject")]
+            keys = [("x", "reject")] if lesson.status == "active" else [("a", "approve"), ("x", "reject")]
             keys += [("r", "revert its refinement"), ("pgup pgdn", "scroll")]
         news = look.wrap(self._news, width) if self._news else []
         return [*news, look.line(look.hints([*keys, ("esc", "back")], width), width)]
 
     def on_rows_moved(self) -> None:
-        for panel in self._panels:
-            panel.redraw()
+        self._redraw()
         self.detail.show(Story())
         if self.rows.selected:
             self._spawn(partial(self._describe, self.rows.selected), "detail")
@@ -109,7 +93,7 @@ class LessonsScreen(Screen[None]):
         change = Diff([of_edit(lesson.id, hunks)])
         change.opened = True
         heading, facts = lesson_text.provenance(lesson)
-        cited = await evidence(self._link, lesson)
+        cited = await lesson_text.evidence(self._link, lesson)
         story = Story()
         story.blocks = [
             change,
@@ -122,38 +106,37 @@ class LessonsScreen(Screen[None]):
         self._news = Text()
         self.rows.move(by)
 
-    def action_page(self, by: int) -> None:
-        self.detail.move(by * max(self.detail.size.height - 2, 1))
-
     def action_decide(self, verb: str) -> None:
-        if self.rows.selected:
-            self._chat.carry_out(
-                partial(self._decide, verb, self.rows.selected), partial(self._say, style=look.BAD)
-            )
+        async def decide(lesson: LessonView) -> None:
+            decision = {"approve": self._approve, "reject": self._reject, "revert": self._revert}[verb]
+            await decision(lesson)
+            if self._is_on_show:
+                self._spawn(self._load)
 
-    async def _decide(self, verb: str, lesson: LessonView) -> None:
-        if verb == "approve":
-            await self._link.do(c.Approve((f"{lesson.id}@{lesson.version}",)))
-            self._say(f"Approved: {lesson.title}")
-        elif verb == "reject":
-            if lesson.status == "active" and not await self._confirm("Retire", lesson.title):
+        if self.rows.selected:
+            self._carry_out(partial(decide, self.rows.selected))
+
+    async def _approve(self, lesson: LessonView) -> None:
+        if is_quarantined := lesson.status == "quarantined":
+            choices = [Choice(False, "Leave it"), Choice(True, "Approve")]
+            why = "It is quarantined, since its run may have tried to cheat."
+            if not await Picker(f"Approve {lesson.title}?", choices, why).answer():
                 return
-            await self._link.do(c.Reject((lesson.id,)))
-            self._say(f"Out of use: {lesson.title}")
-        else:
-            trail = await self._link.ask(c.Revert(lesson.refinement, dry_run=True), Trail)
-            seen, flagged = (
-                look.counted(len(trail.seen_by), "session"),
-                look.counted(len(trail.flagged), "lesson"),
-            )
-            reach = f"Seen by {seen}. {flagged} written afterwards will be flagged."
-            if not await self._confirm("Revert", listing(each.title for each in trail.reverted), reach):
-                return
+        await self._link.do(c.Approve((f"{lesson.id}@{lesson.version}",), force=is_quarantined))
+        self._say(f"Approved: {lesson.title}")
+
+    async def _reject(self, lesson: LessonView) -> None:
+        effect = "No run will see any version of it again."
+        if lesson.status != "active" or await confirm(f"Reject {lesson.title}?", effect, "Reject", "Keep"):
+            await self._link.do(c.Reject((f"{lesson.id}@{lesson.version}",)))
+            self._say(f"Rejected: {lesson.title}")
+
+    async def _revert(self, lesson: LessonView) -> None:
+        trail = await self._link.ask(c.Revert(lesson.refinement, dry_run=True), Trail)
+        seen, flagged = counted(len(trail.seen_by), "session"), counted(len(trail.flagged), "lesson")
+        reach = f"Seen by {seen}. {flagged} written afterwards will be flagged."
+        if await confirm(
+            f"Revert {listing(each.title for each in trail.reverted)}?", reach, "Revert", "Keep"
+        ):
             await self._link.do(c.Revert(lesson.refinement))
             self._say(f"Reverted refinement {lesson.refinement}.")
-        if self in self.app.screen_stack:
-            self._spawn(self._load)
-
-    async def _confirm(self, verb: str, what: str, text: str = "") -> bool:
-        choices = [Choice(True, verb), Choice(False, "Keep")]
-        return bool(await Picker(f"{verb} {what}?", choices, text).answer())

@@ -12,19 +12,18 @@ from textual.strip import Strip
 from banyan.core.display import harmless
 from banyan.core.results import Condition
 from banyan.core.units import format_dollars
-from banyan.core.usage import Usage
 
 ACCENT, MUTED, GOOD, BAD, WARNING, INFO = "green", "dim", "green", "red", "yellow", "cyan"
 TONES = {"plain": "", "good": GOOD, "warning": WARNING, "bad": BAD}
-CONDITIONS: dict[Condition, tuple[str, str, str]] = {
-    "needs_you": ("!", "needs you", f"bold {WARNING}"),
-    "running": ("●", "running", GOOD),
-    "waiting": ("◐", "waiting", INFO),
-    "failed": ("✗", "failed", BAD),
-    "idle": ("○", "idle", ""),
-    "inactive": ("·", "inactive", MUTED),
+CONDITIONS: dict[Condition, tuple[str, str]] = {
+    "needs_you": ("!", f"bold {WARNING}"),
+    "running": ("●", GOOD),
+    "waiting": ("◐", INFO),
+    "failed": ("✗", BAD),
+    "idle": ("○", ""),
+    "inactive": ("·", MUTED),
 }
-"""A mark, a word and a style for each. The mark and the word are enough without colour."""
+"""A mark and a style for each. The mark is enough without colour."""
 
 _COLOURING = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MARKDOWN = {
@@ -102,23 +101,13 @@ def hints(pairs: Sequence[tuple[str, str]], width: int) -> Text:
     return shown
 
 
-def count(number: float) -> str:
+def compact(number: float) -> str:
     for scale, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= scale * 0.9995:
             return f"{number / scale:.3g}{unit}"
     return f"{number:.0f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
-def tokens(usage: Usage) -> int:
-    """What `--max-tokens` counts."""
-    return usage.input_tokens + usage.output_tokens
-
-
 def dollars(amount: float | None) -> str:
-    if amount is None:
-        return ""
-    return format_dollars(amount) if amount < 0.01 else f"${amount:,.2f}"
+    """Nothing, if it is unknown."""
+    return "" if amount is None else format_dollars(amount)

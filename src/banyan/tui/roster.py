@@ -28,6 +28,10 @@ class Roster:
         self.is_loaded = asyncio.Event()
         self._totals: dict[str, Usage] = {}
 
+    @property
+    def roots(self) -> list[AgentView]:
+        return [self.agents[each] for each in self.children[None]]
+
     async def follow(self, changed: Callable[[list[tuple[AgentView, AgentView]]], None]) -> None:
         """`changed` gets the agents whose condition is new, as they were and as they are."""
         since = None

@@ -144,3 +144,7 @@ class Picker(Sheet[T]):
             self._close(self._rows.selected.value)
 
     on_rows_chosen = on_input_submitted = action_choose
+
+
+async def confirm(title: str, text: str, yes: str, no: str) -> bool:
+    return bool(await Picker(title, [Choice(True, yes), Choice(False, no)], text).answer())

@@ -13,7 +13,6 @@ from banyan.core.units import format_duration
 from banyan.tui import look
 from banyan.tui.chat import Chat
 from banyan.tui.look import MUTED, WARNING, plain
-from banyan.tui.roster import is_at_work
 
 TICK_S = 0.25
 _SPINNER = "⠋⠙⠸⠴⠦⠇"
@@ -24,7 +23,7 @@ _STUCK_AFTER_S = 30
 def is_moving(chat: Chat) -> bool:
     """Whether something on the screen changes with the clock."""
     is_working = chat.agent and (
-        chat.agent.condition == "running" or (is_at_work(chat.agent) and chat.story.running)
+        chat.agent.condition == "running" or (chat.is_at_work and chat.story.running)
     )
     return bool(is_working or chat.sending or chat.errands or chat.shells or chat.is_leaving)
 
@@ -32,14 +31,14 @@ def is_moving(chat: Chat) -> bool:
 def census(agents: Iterable[AgentView]) -> Text:
     counts = Counter(each.condition for each in agents)
     return Text("  ").join(
-        Text(f"{mark} {counts[condition]:,} {word}", style)
-        for condition, (mark, word, style) in look.CONDITIONS.items()
+        Text(f"{mark} {counts[condition]:,} {condition.replace('_', ' ')}", style)
+        for condition, (mark, style) in look.CONDITIONS.items()
         if counts[condition]
     )
 
 
 def above_editor(chat: Chat, width: int) -> list[Strip]:
-    queued = chat.conversation.queued if chat.conversation else []
+    queued = chat.story.fold.queued
     rows = _activity(chat, width)
     if len(queued) > _MOST_QUEUED:
         rows.append(look.line(Text(f"  … {len(queued) - _MOST_QUEUED} more queued", MUTED), width))
@@ -74,20 +73,20 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
         return row(spinner, "Running your command", ("esc", "kill it"))
     if chat.errands:
         return row(spinner, chat.errands[-1], ("esc", "stop waiting"))
-    if chat.sending and not (agent and is_at_work(agent)):
+    if chat.sending and not chat.is_at_work:
         text = chat.story.progress or f"Sending: {one_line(chat.sending[0], width)}"
         return row(spinner, text) if chat.conversation else row(spinner, text, ("esc", "cancel"))
     if (asked := chat.approval) and asked.kind == "plan":
         return row(
             alarm,
             "Carry out this plan?",
-            ("y enter", "yes"),
+            ("y enter", "approve"),
             ("or", "say what to change"),
             style=f"bold {WARNING}",
         )
     if asked := chat.approval:
-        keys = ("y enter", "allow"), ("n [reason] enter", "decline")
-        return row(alarm, f"Allow {asked.tool}?", *keys, style=f"bold {WARNING}")
+        keys = ("y enter", "approve"), ("n [reason] enter", "deny")
+        return row(alarm, f"Approve {asked.tool}?", *keys, style=f"bold {WARNING}")
     if not agent:
         return []
     if agent.condition == "needs_you" and (detail := chat.inspector.detail) and detail.question:
@@ -98,7 +97,11 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
             style=f"bold {WARNING}",
         )
     if agent.condition == "needs_you":
-        return look.wrap(plain(f"{agent.activity} A message or /continue resumes it.", WARNING), width, alarm)
+        return look.wrap(
+            plain(f"{chat.reworded(agent.activity)} A message or /continue resumes it.", WARNING),
+            width,
+            alarm,
+        )
     if agent.condition == "waiting":
         return row(Text("◐ ", look.INFO), f"Waiting {agent.activity}", ("/stop", "ends it all"))
     if agent.condition != "running":
@@ -114,7 +117,7 @@ def _activity(chat: Chat, width: int) -> list[Strip]:
 def children_strip(chat: Chat, width: int) -> list[Strip]:
     tree = chat.agent.tree if chat.agent else None
     counts = census(chat.roster.below(chat.agent.id)) if chat.agent else Text()
-    roots = (chat.roster.agents[each] for each in chat.roster.children[None] if each != tree)
+    roots = (each for each in chat.roster.roots if each.id != tree)
     if elsewhere := sum(each.condition == "needs_you" for each in roots):
         counts = Text("  ").join(
             [*filter(None, [counts]), Text(f"! {elsewhere} elsewhere needs you", WARNING)]
@@ -139,19 +142,17 @@ def _facts(chat: Chat) -> list[Text]:
     facts = [plain(f"{model} {settings.thinking or ''}".strip())]
     if context and context.window:
         facts.append(_gauge(f"context {context.tokens / context.window:.0%}", context.tokens, context.window))
-    used, limits = chat.roster.total(chat.agent.id if chat.agent else ""), settings
-    if chat.agent or limits.max_tokens is not None:
-        most = "" if limits.max_tokens is None else f"/{look.count(limits.max_tokens)}"
-        facts.append(
-            _gauge(f"{look.count(look.tokens(used))}{most} tok", look.tokens(used), limits.max_tokens)
-        )
-    if used.cost_usd or limits.max_cost is not None:
-        most = "" if limits.max_cost is None else f"/{look.dollars(limits.max_cost)}"
-        facts.append(_gauge(f"{look.dollars(used.cost_usd)}{most}", used.cost_usd or 0, limits.max_cost))
+    used = chat.roster.total(chat.agent.id if chat.agent else "")
+    if chat.agent or settings.max_tokens is not None:
+        most = "" if settings.max_tokens is None else f"/{look.compact(settings.max_tokens)}"
+        facts.append(_gauge(f"{look.compact(used.tokens)}{most} tok", used.tokens, settings.max_tokens))
+    if used.cost_usd or settings.max_cost is not None:
+        most = "" if settings.max_cost is None else f"/{look.dollars(settings.max_cost)}"
+        facts.append(_gauge(f"{look.dollars(used.cost_usd)}{most}", used.cost_usd or 0, settings.max_cost))
     if chat.agent and chat.agent.parent:
         whole = chat.roster.total(chat.agent.tree)
         facts.append(
-            Text(f"tree {look.dollars(whole.cost_usd or None) or look.count(look.tokens(whole))}", MUTED)
+            Text(f"tree {look.dollars(whole.cost_usd or None) or look.compact(whole.tokens)}", MUTED)
         )
     sandbox = detail.sandbox if detail else settings.sandbox or "workspace"
     if settings.plan and (not detail or sandbox.startswith("read-only until")):

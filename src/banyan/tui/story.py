@@ -5,6 +5,7 @@ from typing import get_args
 
 from banyan.core.errors import Limit
 from banyan.core.events import Event
+from banyan.core.text import counted
 from banyan.tui import look
 from banyan.tui.blocks import (
     Card,
@@ -26,7 +27,6 @@ _MOST_SINGLE_MESSAGES = 4
 _MOST_BLOCKS_BACK = 12
 _AFTER_LIMIT = "Raise it with /set {} VALUE, then send a message."
 _AFTER_GOAL = "That was the goal's budget. Set a new one with /goal, or send a message to go on without it."
-_ENDINGS = {"limit": "A limit was reached", "gate": "The gate still fails", "paused": "Paused"}
 
 
 class Story:
@@ -138,9 +138,14 @@ class Story:
         if item.action == "work":
             self._has_changes, author = True, "" if item.session == self.fold.focus else item.name
             self._insert(Diff(item.files, item.remarks, author, self._cwd), item.cause or item.event)
-        else:
-            names = [*(summary(each.change) for each in item.files), *item.remarks]
-            self.blocks.append(Note(_capital(item.heading), "\n".join(names), "↶", look.INFO))
+            return
+        if item.action == "pick":  # The attempt's own cells have this diff under them.
+            self.blocks = [
+                each for each in self.blocks if not (isinstance(each, Diff) and each.event == item.cause)
+            ]
+        names = [*(summary(each.change) for each in item.files), *item.remarks]
+        mark = "·" if item.action == "pick" else "↶"
+        self.blocks.append(Note(_capital(item.heading), "\n".join(names), mark, look.INFO))
 
     def _success(self, ending: it.EndingItem) -> Iterator[ScreenBlock]:
         """A turn that only talked needs no verdict. Each warning is spelled out once."""
@@ -151,13 +156,8 @@ class Story:
             self._warned.update(new)
             yield Card(heading, new, style)
         elif ending.gated or has_changes:
-            advice = (
-                "/report repeats them"
-                if ending.warnings
-                else "/diff shows the changes"
-                if has_changes
-                else ""
-            )
+            advice = "/diff shows the changes" if has_changes else ""
+            advice = "/report repeats them" if ending.warnings else advice
             yield Note(heading, advice, "✓" if ending.gated else "·", style or look.MUTED)
 
     def _insert(self, block: ScreenBlock, event: int) -> None:
@@ -183,7 +183,7 @@ def _mail(mail: it.MailItem) -> Iterator[ScreenBlock]:
             style = look.INFO if letter in news else look.MUTED
             yield Note(letter.label or letter.source.capitalize(), letter.body, "←", style)
     if mail.image_count:
-        yield Note(f"{look.counted(mail.image_count, 'image')} attached")
+        yield Note(f"{counted(mail.image_count, 'image')} attached")
 
 
 def _ending(ending: it.EndingItem) -> Iterator[ScreenBlock]:
@@ -195,4 +195,4 @@ def _ending(ending: it.EndingItem) -> Iterator[ScreenBlock]:
             setting = f"max-{ending.stopped_by}" if ending.stopped_by in get_args(Limit) else "NAME"
             rows.append(_AFTER_GOAL if ending.is_goal_spent else _AFTER_LIMIT.format(setting))
         style = look.BAD if ending.status == "failed" else look.WARNING
-        yield Card(_ENDINGS.get(ending.status, "Failed"), rows, style)
+        yield Card(_capital(verdict(ending.status)), rows, style)

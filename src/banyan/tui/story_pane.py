@@ -77,6 +77,9 @@ class StoryPane(Canvas):
             self.redraw()
             self.post_message(self.Scrolled())
 
+    def page(self, by: int) -> None:
+        self.move(by * max(self.size.height - 2, 1))
+
     async def page_back(self, conversation: FollowedSession) -> None:
         if self._is_paging or conversation.story is not self.story:
             return

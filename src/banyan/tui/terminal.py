@@ -6,7 +6,8 @@ import sys
 import termios
 from contextlib import suppress
 
-from banyan.api.home import pasteable, save_crash
+from banyan.api.home import pasteable
+from banyan.api.terminal_files import save_crash
 from banyan.core.commands import Show
 from banyan.core.errors import BanyanError
 from banyan.core.results import SessionDetail, SessionView
@@ -30,7 +31,7 @@ async def interact(link: Link, opening: Opening) -> str:
     farewell = pasteable(await _farewell(app), link.home)
     if app.crash:
         cause = getattr(app.crash, "error", app.crash)  # A worker's failure is wrapped.
-        path = save_crash(link.home, "terminal", cause)
+        path = save_crash(link.home, cause)
         raise BanyanError(
             f"The interface failed, and no work is lost. The details are in {path}.\n{farewell}".strip()
         )
@@ -54,8 +55,8 @@ async def _farewell(app: BanyanApp) -> str:
             ways = f"  Come back: banyan attach {session}\n  Stop it:   banyan stop {session}"
             return f"{agent.name} goes on working.\n{ways}"
         return f"Come back with: banyan attach {session}"
-    roots = [] if app.roster.problem else app.roster.children[None]
-    at_work = sum(app.roster.agents[each].state == "running" for each in roots)
+    roots = [] if app.roster.problem else app.roster.roots
+    at_work = sum(each.state == "running" for each in roots)
     return f"Sessions at work: {at_work}. See them with: banyan agents" if at_work else ""
 
 

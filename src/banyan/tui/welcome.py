@@ -103,7 +103,7 @@ async def pick_model(chat: Chat, provider: str = "", base_url: str | None = None
 
     choices = []
     for model in models:
-        window = f"{look.count(model.context_window)} context" if model.context_window else ""
+        window = f"{look.compact(model.context_window)} context" if model.context_window else ""
         price = f"${model.input_price:g} in, ${model.output_price:g} out" if model.input_price else ""
         choices.append(
             Choice(model, model.selector, " · ".join(filter(None, [window, price, model.base_url])))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from banyan.core.changes import Difference, FileChange, Merged
 from banyan.core.events import FilesChanged
-from banyan.core.text import listing, one_line
+from banyan.core.text import counted, listing, one_line
 from banyan.views.patches import by_file
 
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -97,5 +97,5 @@ def headline(event: FilesChanged) -> tuple[str, str] | None:
     rows = [
         row for each in by_file(event.files, event.patch) for row in (summary(each.change), *each.hunks)
     ] + unshown(event)
-    what = "1 file" if event.count == 1 else f"{event.count:,} files" if event.count else "other files"
+    what = counted(event.count, "file") if event.count else "other files"
     return (f"{_VERBS[event.kind]} {what}", "\n".join(rows)) if rows else None

@@ -17,6 +17,7 @@ from banyan.views.items import Item, ItemChange, item_id
 from banyan.views.wording import headline
 
 MOST_LIVE_CHARS = 64_000
+MAIL_EVENTS = ("message_queued", "message_withdrawn", "delivered")
 _CODE_SO_FAR = re.compile(r'"code"\s*:\s*("(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*)')
 
 Draft = it.ReplyItem | it.ThoughtItem | it.CellItem
@@ -42,6 +43,19 @@ class EventFold:
         self._stray_end: ev.CellEnded | None = None
         self._arguments = ""
         self._spent_goals: set[str] = set()
+        self._last_changes: it.ChangesItem | None = None
+
+    @property
+    def queued(self) -> list[it.MessageItem]:
+        """A person's messages that have not been read, oldest first."""
+        return [each for each in self.unread.values() if each.source == "person" and each.mode != "note"]
+
+    def find_unread(self, mail: Iterable[ev.Event]) -> None:
+        """An unread message may be older than all that was folded. `mail` is the latest of `MAIL_EVENTS`."""
+        mailbox = EventFold()
+        for event in mail:
+            mailbox.apply(event)
+        self.unread = mailbox.unread
 
     def apply(self, event: ev.Event) -> list[ItemChange]:
         if isinstance(event, ev.Delta):
@@ -70,9 +84,13 @@ class EventFold:
             case ev.CallStarted():
                 self.at_work.add(event.session)
             case ev.CallEnded():
-                self.tokens += event.usage.input_tokens + event.usage.output_tokens
+                self.tokens += event.usage.tokens
             case ev.Settled():
                 self.at_work.discard(event.session)
+            case ev.Chosen(is_taken_over=True) if changes := self._last_changes:
+                # The same commit has just recorded the attempt's changes anew, as the project's.
+                heading = f"the chosen attempt {changes.heading} in the project"
+                yield ItemChange("updated", replace(changes, action="pick", heading=heading))
             case ev.GoalChanged(status="budget_limited"):
                 self._spent_goals.add(event.session)
             case ev.GoalChanged():
@@ -106,6 +124,10 @@ class EventFold:
                 facts = event.status, event.answer, event.reason, event.stopped_by
                 is_spent, checks = event.session in self._spent_goals, (event.gated, event.warnings or ())
                 yield it.EndingItem(*facts, is_spent, *checks, **_common("ending", event))
+            case ev.FilesChanged():
+                self._last_changes = _changes_item(event) if headline(event) else None
+                if self._last_changes:
+                    yield self._last_changes
             case ev.CellEnded() | ev.CallStarted() | ev.CallEnded():
                 pass
             case _ if item := _lone_item(event):
@@ -182,6 +204,12 @@ def _reply_items(event: ev.Replied) -> Iterator[Item]:
         )
 
 
+def _changes_item(event: ev.FilesChanged) -> it.ChangesItem:
+    source = event.kind, event.cause, event.by_name, event.folder
+    files, common = patches.by_file(event.files, event.patch), _common("changes", event, session=event.by)
+    return it.ChangesItem(*source, files, tuple(unshown(event)), event.turn, **common)
+
+
 def _lone_item(event: ev.Event) -> Item | None:
     """For an event that says all by itself. Any other that has a headline becomes a note."""
     match event:
@@ -196,13 +224,6 @@ def _lone_item(event: ev.Event) -> Item | None:
         case ev.Edited(is_watched=False):
             edit = patches.of_edit(event.path, event.diff)
             return it.ChangesItem("work", event.cause, "", "", (edit,), **_common("changes", event))
-        case ev.FilesChanged() if headline(event):
-            source = event.kind, event.cause, event.by_name, event.folder
-            files, common = (
-                patches.by_file(event.files, event.patch),
-                _common("changes", event, session=event.by),
-            )
-            return it.ChangesItem(*source, files, tuple(unshown(event)), event.turn, **common)
         case ev.ToolCalled():
             return it.ToolItem(event.name, event.refused is not None, **_common("tool", event))
         case ev.ToolReturned():

@@ -96,12 +96,13 @@ class FileDiff(Struct, frozen=True):
 
 
 class ChangesItem(_Item, frozen=True):
-    """What one cell, job, undo or rewind did to files. `text` has all of it, as a plain diff.
+    """What one cell, job, undo, rewind or pick did to files. `text` has all of it, as a plain diff.
 
     `session` is the one that did it, whichever log has the event.
     """
 
-    action: Literal["work", "undo", "rewind"]
+    action: Literal["work", "undo", "rewind", "pick"]
+    """Work is updated to a pick if it turns out to be an attempt's changes, brought into the project."""
     cause: int | None
     """The event that started the cell or job."""
     name: str

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from banyan.core.display import harmless
 from banyan.core.events import Status
 from banyan.core.report import GateHistory, Report, Standing
-from banyan.core.text import listing, one_line
+from banyan.core.text import counted, listing, one_line
 from banyan.core.units import format_dollars, format_duration
 from banyan.views.changes import name_of, size_of
 
@@ -19,11 +19,8 @@ LABEL_WIDTH = 9
 _MOST_MARKS = 12
 _MOST_ITEMS = 200
 _MOST_PROSE_LINES = 5
-_ENDINGS: dict[Status | None, str] = {
-    None: "still running",
-    "limit": "stopped at a limit",
-    "gate": "stopped, a gate fails",
-}
+_ENDINGS: dict[Status | None, str] = {None: "running", "limit": "at a limit", "gate": "gate fails"}
+"""Any other status is a word by itself."""
 
 
 class Section(NamedTuple):
@@ -44,10 +41,11 @@ class Line(NamedTuple):
         return f"{self.label:<{LABEL_WIDTH}}{self.text}"
 
 
-def verdict(status: str | None, gated: bool | None, warnings: int) -> str:
-    """How far a success was checked. Any other ending is its status."""
+def verdict(status: Status | None, gated: bool | None = None, warnings: int = 0) -> str:
+    """A status as every front end words it, and how far a success was checked."""
     checked = {True: "gates passed", False: "unchecked", None: ""}[gated] if status == "done" else ""
-    return ", ".join(filter(None, [status, checked, _counted(warnings, "warning") if warnings else ""]))
+    warned = counted(warnings, "warning") if warnings else ""
+    return ", ".join(filter(None, [_ENDINGS.get(status, status), checked, warned]))
 
 
 def tone_of(status: Status | None, gated: bool | None, warnings: int) -> Tone:
@@ -64,15 +62,13 @@ def is_slight(report: Report) -> bool:
 
 def summary(report: Report) -> str:
     spent = _used(report)[: 2 if report.usage.cost_usd is None else 3]
-    return " · ".join(
-        [f"{report.name}: {verdict(report.status, report.gated, 0)}", "no files changed", *spent]
-    )
+    return " · ".join([f"{report.name}: {verdict(report.status, report.gated)}", "no files changed", *spent])
 
 
 def opening(
     status: Status | None, gated: bool | None, reason: str | None, warnings: Sequence[str]
 ) -> Iterator[Section]:
-    ending = verdict(_ENDINGS.get(status, status), gated, len(warnings))
+    ending = verdict(status, gated, len(warnings))
     yield Section("Result", [ending], tone_of(status, gated, len(warnings)))
     if reason:
         yield Section("Why", [reason], form="prose")
@@ -145,17 +141,20 @@ def _lines(section: Section, room: int) -> list[str]:
 def _cut(section: Section, lines: list[str], share: int, room: int) -> list[str]:
     if share == len(lines) and not section.unlisted:
         return lines
-    more = f" (and {len(lines) - share + section.unlisted:,} more)" if section.form == "list" else " …"
-    return [*lines[: share - 1], _fitted(lines[share - 1], room - len(more), is_marked=more != " …") + more]
+    *kept, last = lines[:share]
+    if section.form != "list":
+        return [*kept, _fitted(last, room - 2, mark="") + " …"]
+    more = f" (and {len(lines) - share + section.unlisted:,} more)"
+    return [*kept, _fitted(last, room - len(more)) + more]
 
 
-def _fitted(text: str, room: int, *, is_marked: bool = True) -> str:
+def _fitted(text: str, room: int, mark: str = "…") -> str:
     if _cells(text) <= room:
         return text
     text = text[:room]
-    while _cells(text) > room - is_marked:
+    while _cells(text) > room - len(mark):
         text = text[:-1]
-    return text + "…" * is_marked
+    return text + mark
 
 
 def _cells(text: str) -> int:
@@ -164,10 +163,6 @@ def _cells(text: str) -> int:
 
 def _list(label: str, items: list[str]) -> Section:
     return Section(label, items[:_MOST_ITEMS], unlisted=len(items[_MOST_ITEMS:]))
-
-
-def _counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
 def _exchange(question: str, answer: str | None) -> str:
@@ -187,7 +182,7 @@ def _gate(gate: GateHistory) -> str:
 
 
 def _attempt(attempt: Standing) -> str:
-    state = "chosen" if attempt.is_chosen else attempt.status or "running"
+    state = "chosen" if attempt.is_chosen else verdict(attempt.status)
     added, removed = sum(each.added for each in attempt.files), sum(each.removed for each in attempt.files)
     facts = [
         f"{attempt.name} {attempt.session} {'integrity event' if attempt.integrity_events else state}",
@@ -220,7 +215,7 @@ def _used(report: Report) -> list[str]:
 
     def count(number: int, noun: str) -> str:
         limit = limits.get(f"{noun}s")
-        return _counted(number, noun) if limit is None else f"{number:,} of {_counted(limit, noun)}"
+        return counted(number, noun) if limit is None else f"{number:,} of {counted(limit, noun)}"
 
     time = format_duration(report.duration_s) + (
         f" of {format_duration(limits['time'])}" if "time" in limits else ""
@@ -228,10 +223,9 @@ def _used(report: Report) -> list[str]:
     cost = "cost unknown" if usage.cost_usd is None else format_dollars(usage.cost_usd)
     return [
         time,
-        count(usage.input_tokens + usage.output_tokens, "token")
-        + " (partly estimated)" * report.is_estimated,
+        count(usage.tokens, "token") + (" (partly estimated)" if report.is_estimated else ""),
         cost + (f" of {format_dollars(limits['cost'])}" if "cost" in limits else ""),
         count(report.steps, "step"),
         *([count(report.turns, "turn")] if report.turns > 1 or "turns" in limits else []),
-        *([_counted(report.agents, "agent")] if report.agents > 1 else []),
+        *([counted(report.agents, "agent")] if report.agents > 1 else []),
     ]

@@ -5,16 +5,33 @@ from collections import defaultdict
 
 from banyan.core import events as ev
 from banyan.core.display import table
-from banyan.core.results import UsageReport
-from banyan.core.text import as_text, one_line
+from banyan.core.results import AgentView, UsageReport
+from banyan.core.text import as_text, counted, one_line
 from banyan.core.units import format_dollars, format_duration
 from banyan.core.usage import Usage
 from banyan.views import changes
 from banyan.views.report import verdict
 
+_CELL_ENDINGS = {
+    "timeout": "timed out",
+    "died": "kernel died",
+    "unknown": "outcome unknown",
+    "not_run": "not run",
+    "waiting": "still waiting",
+}
+
 
 def moment(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def cell_ending(status: str) -> str:
+    return _CELL_ENDINGS.get(status, status)
+
+
+def state_of(agent: AgentView) -> str:
+    """For a list of agents. The condition "failed" covers three endings, so it gives way to the real one."""
+    return verdict(agent.status) if agent.condition == "failed" else agent.condition.replace("_", " ")
 
 
 def headline(event: ev.Event) -> tuple[str, str] | None:
@@ -31,11 +48,8 @@ def headline(event: ev.Event) -> tuple[str, str] | None:
         case ev.CellEnded():
             if event.status == "waiting":
                 return "still waiting, in the background", event.output
-            images = f", {len(event.images)} image(s)" if event.images else ""
-            return (
-                f"{event.status.replace('_', ' ')} in {format_duration(event.duration_s)}{images}",
-                event.output,
-            )
+            images = f", {counted(len(event.images), 'image')}" if event.images else ""
+            return f"{cell_ending(event.status)} in {format_duration(event.duration_s)}{images}", event.output
         case ev.Edited(is_watched=False):
             return f"edited {one_line(event.path, 300)}", event.diff
         case ev.FilesChanged():
@@ -77,7 +91,7 @@ def headline(event: ev.Event) -> tuple[str, str] | None:
         case ev.ApprovalAsked():
             return f"asks to call {event.tool}", event.arguments
         case ev.ApprovalAnswered():
-            return "approved" if event.approved else "declined", event.reason or ""
+            return "approved" if event.approved else "denied", event.reason or ""
         case ev.QuestionAsked():
             return "asks", event.with_options
         case ev.Planned():

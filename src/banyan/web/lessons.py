@@ -3,7 +3,6 @@
 from typing import Any
 
 from banyan.api import lesson_text
-from banyan.api.lesson_evidence import evidence
 from banyan.core import commands as c
 from banyan.core.lessons import LessonView, Trail, latest
 from banyan.web.visit import Visit
@@ -26,7 +25,7 @@ async def show(visit: Visit, lesson: str) -> dict[str, Any]:
         "expected": shown.expected,
         "history": shown.history,
         "record": lesson_text.track_record(shown),
-        "evidence": [each._asdict() for each in await evidence(visit.site.link, shown)],
+        "evidence": [each._asdict() for each in await lesson_text.evidence(visit.site.link, shown)],
     }
 
 

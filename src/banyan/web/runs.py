@@ -27,6 +27,7 @@ from banyan.pages.runs import (
 )
 from banyan.views.report import verdict
 from banyan.views.timeline import Timeline
+from banyan.views.wording import state_of
 from banyan.web.pacing import paced
 from banyan.web.visit import Visit
 
@@ -85,12 +86,12 @@ async def watch_timeline(visit: Visit, session: str) -> AsyncIterator[object]:
 def _agent(view: AgentView) -> PageAgent:
     tree, activity = _tree(view.progress) if view.progress else None, view.activity
     if view.condition == "needs_you":
-        badge = Badge("needs_you", "needs you", "warning")
+        badge = Badge("needs_you", state_of(view), "warning")
         if tree and tree.requests:
             first = tree.requests[0]
             activity = first.title if first.kind == "plan" else one_line(f"{first.title}: {first.text}", 200)
     elif view.state == "running" or not view.status:
-        badge = Badge(view.condition, "working" if view.condition == "running" else "waiting", "busy")
+        badge = Badge(view.condition, state_of(view), "busy")
     else:
         badge = ending_badge(view.status, view.gated, len(view.warnings))
         activity = activity.removeprefix(f"{verdict(view.status, view.gated, len(view.warnings))} · ")
@@ -110,6 +111,7 @@ def _agent(view: AgentView) -> PageAgent:
         usage=view.usage,
         updated_at=view.updated_at,
         tree=tree,
+        chosen=view.chosen,
     )
 
 

@@ -9,6 +9,7 @@ from banyan.core import events as ev
 from banyan.core.results import SessionDetail
 from banyan.core.text import shorten
 from banyan.pages.entries import Transcriber
+from banyan.views.fold import MAIL_EVENTS
 from banyan.web.pacing import paced
 from banyan.web.visit import Visit
 
@@ -16,7 +17,6 @@ _PAGE = 200
 _MOST_TO_CATCH_UP = 5000
 """A page that has missed more events than this starts again from the end, and can page back."""
 _PAUSE_S = 0.2
-_MAIL = ("message_queued", "message_withdrawn", "delivered")
 
 
 async def page(visit: Visit, session: str, before: c.Count = 0, after: c.Count = 0) -> dict[str, Any]:
@@ -35,10 +35,9 @@ async def watch(visit: Visit, session: str, after: c.Count = 0) -> AsyncIterator
         is_fresh = not after or not 0 <= detail.last_event - after <= _MOST_TO_CATCH_UP
         after = detail.last_event if is_fresh else after
         transcriber, earlier = await _folded(visit, detail.id, after)
-        if detail.queued or not is_fresh:  # An unread message may be older than the page.
-            mailbox = Transcriber(detail.id)
-            mailbox.apply(await visit.look(c.History(detail.id, after + 1, _PAGE, _MAIL), list[ev.Event]))
-            transcriber.fold.unread = mailbox.fold.unread
+        if detail.queued or not is_fresh:
+            mail = c.History(detail.id, after + 1, _PAGE, MAIL_EVENTS)
+            transcriber.fold.find_unread(await visit.look(mail, list[ev.Event]))
         if not is_fresh:
             transcriber.forget()
         yield _news(transcriber, after) | {"is_fresh": is_fresh, "earlier": earlier}
@@ -78,8 +77,8 @@ async def _until_rewound(
 
 def _news(transcriber: Transcriber, last: int) -> dict[str, Any]:
     queued = [
-        {"event": event, "entry": each.id, "text": shorten(each.text, 300), "mode": each.mode}
-        for event, each in transcriber.queued().items()
+        {"event": each.event, "entry": each.id, "text": shorten(each.text, 300), "mode": each.mode}
+        for each in transcriber.fold.queued
     ]
     return {"entries": transcriber.take(), "drafts": transcriber.drafts(), "queued": queued, "last": last}
 

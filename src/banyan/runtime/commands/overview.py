@@ -86,7 +86,13 @@ def _agent(scheduler: Scheduler, row: SessionRow, view: SessionView) -> AgentVie
             activity = (
                 f"{activity[: _LINE_CHARS // 2]} · {note.text}" if condition == "waiting" else note.text
             )
-    return AgentView(**asdict(view), condition=condition, activity=one_line(activity, _LINE_CHARS))
+    origin = scheduler.host.log.origin(row.id) if row.parent is None else row.id
+    return AgentView(
+        **asdict(view),
+        condition=condition,
+        activity=one_line(activity, _LINE_CHARS),
+        chosen=None if origin == row.id else origin,
+    )
 
 
 def _ended(scheduler: Scheduler, row: SessionRow, view: SessionView) -> tuple[Condition, str]:

@@ -21,7 +21,7 @@ def available(chat: Chat, mode: Mode = "steer") -> dict[str, SlashCommand]:
         await chat.send(template.fill(arguments), mode)
 
     found = {name: each for each in _BUILT_IN for name in (each.name, *each.aliases)}
-    cwd = chat.agent.cwd if chat.agent else chat.link.origin.cwd
+    cwd = chat.cwd
     for name, each in templates.load(cwd, chat.link.env, chat.warn).items():
         found.setdefault(name, SlashCommand(name, each.hint, each.description, partial(send, each)))
     return found

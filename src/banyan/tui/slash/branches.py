@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from banyan.api.home import pasteable
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.errors import FilesConflict, UsageError
 from banyan.core.results import Branched, SessionDetail
 from banyan.core.text import one_line
 from banyan.core.units import format_duration
-from banyan.tui import look
 from banyan.tui.chat import Chat
 from banyan.tui.sheets import Choice, Picker
 from banyan.tui.slash.registry import SlashCommands
+from banyan.views.wording import state_of
 
 commands = SlashCommands()
 
@@ -28,18 +27,18 @@ async def _new(chat: Chat, _: str) -> None:
     chat.attach(None)
 
 
-@commands.add("resume sessions", "[SESSION]")
+@commands.add("resume attach sessions", "[SESSION]")
 async def _resume(chat: Chat, key: str) -> None:
     """Go to an earlier session"""
     if key:
         return chat.attach((await chat.link.ask(c.Show(key), SessionDetail)).id)
     await chat.roster.is_loaded.wait()
-    roots, cwd = [chat.roster.agents[each] for each in chat.roster.children[None]], chat.link.origin.cwd
+    roots, cwd = chat.roster.roots, chat.link.origin.cwd
     choices = [
         Choice(
             each.id,
             each.name,
-            f"{format_duration(int(max(time.time() - each.updated_at, 0)))} ago · {look.CONDITIONS[each.condition][1]}"
+            f"{format_duration(int(max(time.time() - each.updated_at, 0)))} ago · {state_of(each)}"
             f" · {one_line(each.task, 100) if each.cwd == cwd else each.cwd}",
         )
         for each in sorted(roots, key=lambda each: (each.cwd != cwd, -each.updated_at))
@@ -50,11 +49,11 @@ async def _resume(chat: Chat, key: str) -> None:
         chat.attach(session)
 
 
-@commands.add("name rename", "NAME")
-async def _name(chat: Chat, name: str) -> None:
+@commands.add("rename name", "NAME")
+async def _rename(chat: Chat, name: str) -> None:
     """Name this session"""
     if not name:
-        raise UsageError("Give the name, as in /name fix-login.")
+        raise UsageError("Give the name, as in /rename fix-login.")
     await chat.rename(name)
 
 
@@ -75,7 +74,8 @@ async def _rewind(chat: Chat, _: str) -> None:
     choices = [Choice(each, one_line(_typed(each), 200)) for each in history if _typed(each)]
     if not choices:
         raise UsageError("The agent has read no message of yours yet.")
-    chosen = await Picker("Rewind to before", choices, start=len(choices) - 1).answer()
+    text = "To undo changes to files and keep the conversation, use /diff."
+    chosen = await Picker("Rewind to before", choices, text, start=len(choices) - 1).answer()
     if chosen and await _go_to(chat, chosen.id - 1, can_fork=chosen is not history[0]):
         chat.give_back(_typed(chosen))
 
@@ -150,7 +150,7 @@ async def _go_to(chat: Chat, event: int, *, can_fork: bool = True) -> bool:
     if branched.undo:
         kept = "" if rewind.files else " The files were left as they are."
         command = f"banyan rewind {branched.id} --to {branched.undo}{'' if rewind.files else ' --no-files'}"
-        chat.say(pasteable(f"Rewound.{kept} To undo it exactly: {command}", chat.link.home))
+        chat.say(chat.reworded(f"Rewound.{kept} To undo it exactly: {command}"))
     return True
 
 

@@ -29,4 +29,6 @@ async def _pick(chat: Chat, arguments: str) -> None:
     attempt = arguments.replace("--force", "").strip() or None
     request = c.Pick(chat.session, attempt, "--force" in arguments.split())
     picked = await chat.wait_for("Picking", chat.link.ask(request, Difference))
+    # A pick replaces the run's transcript, and would take along what is said in the old one.
+    chat.attach(chat.agent.tree if chat.agent else chat.session)
     chat.say("\n".join(["Picked.", *file_lines([*picked.files, *picked.ignored]), *picked.notes]))

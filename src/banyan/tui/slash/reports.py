@@ -2,7 +2,6 @@
 
 from rich.text import Text
 
-from banyan.api.home import pasteable
 from banyan.core import commands as c
 from banyan.core import events as ev
 from banyan.core.changes import Difference
@@ -53,9 +52,8 @@ async def _report(chat: Chat, _: str) -> None:
     height = max(chat.screen.size.height - _ROWS_BELOW_STORY, 10)
     rows = []
     for line in screen(report, chat.screen.size.width - 2, height):
-        text = pasteable(line.text, chat.link.home) if line.label == "Go on" else line.text
-        shown = line._replace(text="/diff" if line.label == "Next" else text)
-        rows.append(look.plain(str(shown), look.TONES[line.tone]))
+        text = chat.reworded(str(line)) if line.label in ("Next", "Go on") else str(line)
+        rows.append(look.plain(text, look.TONES[line.tone]))
     chat.show(Card(rows[0], rows[1:]))
 
 
@@ -85,8 +83,8 @@ async def _variables(chat: Chat, _: str) -> None:
     chat.show(Card("Variables", [table(rows[:_MOST_VARIABLES], right=[2]) or "There are none.", *more]))
 
 
-@commands.add("session status")
-async def _session(chat: Chat, _: str) -> None:
+@commands.add("show session status")
+async def _show(chat: Chat, _: str) -> None:
     """Show this session's id, folder and jobs"""
     detail = await chat.link.ask(c.Show(chat.session), SessionDetail)
     folder = f"{detail.cwd} on {detail.machine}" if detail.machine else detail.cwd

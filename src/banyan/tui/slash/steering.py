@@ -7,9 +7,8 @@ from banyan.core.display import table
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Lesson, Trail
 from banyan.core.results import ScheduleView
-from banyan.core.text import listing, one_line
+from banyan.core.text import counted, listing, one_line
 from banyan.core.units import parse_count
-from banyan.tui import look
 from banyan.tui.blocks import Card
 from banyan.tui.chat import Chat
 from banyan.tui.slash.registry import SlashCommands, first_word
@@ -106,20 +105,20 @@ async def _compact(chat: Chat, instructions: str) -> None:
         chat.say("It will compact before its next step.")
 
 
-@commands.add("refine", "[--global] [TEXT]", ("--global", "rollback"))
+@commands.add("refine", "[--global] [TEXT]", ("--global", "revert"))
 async def _refine(chat: Chat, arguments: str) -> None:
-    """Propose lessons from this work; or rollback ID"""
+    """Propose lessons from this work; or revert ID"""
     is_global = first_word(arguments)[0] == "--global"
     arguments = first_word(arguments)[1] if is_global else arguments
-    if rollback := re.fullmatch(r"rollback(?:\s+(\S+))?", arguments):
-        if not rollback[1]:
+    if revert := re.fullmatch(r"(?:revert|rollback)(?:\s+(\S+))?", arguments):
+        if not revert[1]:
             raise UsageError("Give the refinement's id, or revert it in /lessons.")
-        trail = await chat.link.ask(c.Revert(rollback[1]), Trail)
+        trail = await chat.link.ask(c.Revert(revert[1]), Trail)
         return chat.say(f"Reverted: {listing(each.title for each in trail.reverted) or 'nothing'}.")
     refining = chat.link.ask(c.Refine(chat.session, chat.link.origin, arguments, is_global), list[Lesson])
     written = await chat.wait_for("Refining", refining)
     chat.say(
-        f"{look.counted(len(written), 'lesson')} written: see /lessons."
+        f"{counted(len(written), 'lesson')} written: see /lessons."
         if written
         else "Nothing was worth keeping."
     )
@@ -141,7 +140,7 @@ async def _stop(chat: Chat, _: str) -> None:
 
 @commands.add("continue")
 async def _continue(chat: Chat, _: str) -> None:
-    """Take up stopped or paused work"""
+    """Go on with stopped or paused work"""
     await chat.link.do(c.Send(chat.session, None, chat.link.origin))
 
 

@@ -1,7 +1,7 @@
 // Buttons and dialogs that do something, and telling how it went.
 
 import { h, render } from "./dom.js";
-import { notice, withCode } from "./widgets.js";
+import { complaint, withCode } from "./widgets.js";
 
 const TOAST_MS = 6000;
 const toasts = h("div.toasts", { role: "status" });
@@ -43,7 +43,7 @@ export function dialog({ title, body, confirm, isDangerous = false, act }) {
       await act();
       element.close();
     };
-    whileBusy(button, work, (error) => render(problem, notice("bad", h("p.prose", {}, withCode(error.message)))));
+    whileBusy(button, work, (error) => render(problem, complaint(error)));
   };
   const cancel = h("button", { type: "button", onclick: () => element.close() }, confirm ? "Cancel" : "Close");
   const form = h("form.stack", { onsubmit: submit }, h("h2", {}, title), body, problem, h("div.buttons", {}, cancel, button));

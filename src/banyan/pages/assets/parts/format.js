@@ -6,9 +6,10 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const lastPart = (path) => path.split("/").at(-1) || path;
 
+/** As `format_dollars` in core/units.py. */
 export function dollars(amount) {
   if (amount == null) return "unknown";
-  return "$" + amount.toFixed(amount <= 0 || amount >= 0.1 ? 2 : amount < 0.001 ? 6 : 4);
+  return "$" + amount.toFixed(amount <= 0 || amount >= 1 ? 2 : amount < 0.001 ? 6 : 4);
 }
 
 export function duration(seconds) {

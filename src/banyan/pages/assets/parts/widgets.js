@@ -24,6 +24,9 @@ export function failed(error, retry) {
   return h("div.empty", { role: "alert" }, h("h2", {}, "This cannot be shown"), h("p.prose", {}, withCode(error.message)), again);
 }
 
+/** For a failure inside a form, which stays on show. */
+export const complaint = (error) => notice("bad", h("p.prose", {}, withCode(error.message)));
+
 export const loading = () => h("p.loading", { role: "status" }, "Loading…");
 
 /** Banyan's own messages name commands between backticks. */

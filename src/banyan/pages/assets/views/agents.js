@@ -49,11 +49,12 @@ export function agentsTab({ source, roster, session, link, signal }) {
     const fold = () => (folded.delete(agent.id) || folded.add(agent.id), drawTree());
     const folder = h("button.fold", { "aria-expanded": String(!folded.has(agent.id)), "aria-label": `Children of ${agent.name}`, onclick: fold });
     const name = h("a", { href: link(agent.id, "transcript"), title: agent.task }, h("bdi", {}, agent.name));
+    const state = agent.id === roster.root.chosen ? { text: "chosen", tone: "good" } : { ...agent.badge, text: agent.badge.text.split(",")[0] };
     return h(
       "div.agent",
       { key: agent.id, role: "listitem", "aria-level": depth + 1, "aria-posinset": at + 1, "aria-setsize": rows.length, style: { top: `${at * ROW_PX}px` } },
       h("div.name", { style: { paddingLeft: `${depth * 14}px` } }, size ? folder : h("span.fold"), name, h("span.small.muted", {}, agent.is_open ? agent.activity : "")),
-      h("div", { title: agent.badge.text }, badge({ ...agent.badge, text: agent.badge.text.split(",")[0] })),
+      h("div", { title: agent.badge.text }, badge(state)),
       lane(timeline?.lanes[agent.id], timeline?.seconds),
       h("div.number", { title: `${count(tokens)} tokens, with its descendants` }, isPriced() ? dollars(cost) : compact(tokens)),
     );

@@ -1,4 +1,4 @@
-// The attempts of a best-of run side by side, and taking another than the one that was chosen.
+// The attempts of a best-of run side by side, and picking another than the one that was chosen.
 
 import { action, dialog, toast } from "../parts/actions.js";
 import { h, render } from "../parts/dom.js";
@@ -41,7 +41,7 @@ export function attemptsTab({ source, roster, link, signal }) {
     return h(
       is_chosen ? "section.card.chosen" : "section.card",
       { "aria-label": agent.name },
-      h("div.bar", {}, h("h2.title", {}, h("a", { href: link(session, "transcript") }, agent.name), badges), mayPick && action("button", "Use this one…", () => pick(agent))),
+      h("div.bar", {}, h("h2.title", {}, h("a", { href: link(session, "transcript") }, agent.name), badges), mayPick && action("button", "Pick…", () => pick(agent))),
       h("p.small.muted", {}, facts.filter(Boolean).join(" · ")),
       reason && notice(is_chosen ? "good" : "plain", h("p.prose", {}, reason)),
       answer && h("p.prose", {}, answer),
@@ -61,7 +61,7 @@ export function attemptsTab({ source, roster, link, signal }) {
       await load();
     };
     const body = conflict ? notice("bad", conflict) : h("p", {}, "Its changes replace all that the run has made so far, and the run goes on from its conversation.");
-    dialog({ title: `Use ${agent.name}?`, body, confirm: conflict ? "Overwrite" : "Use it", isDangerous: Boolean(conflict), act });
+    dialog({ title: `Pick ${agent.name}?`, body, confirm: conflict ? "Overwrite" : "Pick", isDangerous: Boolean(conflict), act });
   }
 
   roster.follow(() => {

@@ -5,7 +5,7 @@ import { diff, fileTitle } from "../parts/diff.js";
 import { h, render } from "../parts/dom.js";
 import { count, plural } from "../parts/format.js";
 import { empty, failed, loading, notice, tabs } from "../parts/widgets.js";
-import { comment, merge, takeBack } from "./review.js";
+import { comment, merge, undoFile } from "./review.js";
 
 const PAGE = 200;
 
@@ -42,7 +42,7 @@ export function changesTab({ source, roster, link, signal }, wantedTurn) {
     const size = source.isLive ? plural(files.length, "file") : `${plural(files.length, "edit")}, in the order that they were made`;
     const summary = h("p", {}, h("b", {}, size), " ", h("span.plus", {}, `+${total("added")}`), " ", h("span.minus", {}, `−${total("removed")}`));
     const mayMerge = source.canAct && root.tree.branch && !root.is_open;
-    const hint = root.is_open ? "Press a line's number to comment on it. You can take files back or merge once it has stopped." : "Press a line's number to comment on it.";
+    const hint = root.is_open ? "Press a line's number to comment on it. You can undo or merge once it has stopped." : "Press a line's number to comment on it.";
     render(
       top,
       (turns.length > 1 || turn) && h("div.chips", {}, tabs("Turns", [null, ...turns].map(to))),
@@ -80,6 +80,6 @@ export function fileCard(file, review) {
   };
   if (file.lines) draw(file);
   const lines = h("details", { open: Boolean(file.lines), ontoggle: () => body.firstChild || load() }, h("summary.line", {}, fileTitle(file)), body);
-  const undo = canAct && action("button.undo", "Take back", () => takeBack(review, file), { "aria-label": `Take back ${file.name}` });
+  const undo = canAct && action("button.undo", "Undo…", () => undoFile(review, file), { "aria-label": `Undo ${file.name}` });
   return h("section.file.whole", {}, lines, undo);
 }

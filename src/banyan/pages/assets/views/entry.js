@@ -60,7 +60,7 @@ function cell(entry, run) {
 
 function changes(entry, run) {
   const files = entry.files ?? [];
-  const isShort = files.reduce((total, file) => total + file.lines.length, 0) <= MOST_OPEN_DIFF_LINES;
+  const isShort = !entry.folded && files.reduce((total, file) => total + file.lines.length, 0) <= MOST_OPEN_DIFF_LINES;
   const others = agentLinks(entry.sessions?.filter((id) => id !== run.session), run);
   const file = (each) => h("details.file", { open: isShort }, h("summary.line", {}, fileTitle(each)), diff(each.lines, { leftOut: each.lines_left_out }));
   return [h("div.line", {}, h("span.head", {}, others, " ", others.length ? entry.head : capital(entry.head))), files.map(file), entry.text && h("p.small.muted.prose", {}, entry.text)];

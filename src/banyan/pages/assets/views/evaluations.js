@@ -18,8 +18,7 @@ export function evaluationsView(context) {
 function folders({ source, signal }) {
   const list = h("div", {}, loading());
   const row = (each) => {
-    const about = each.about;
-    const words = h("div.words", {}, h("bdi.title", {}, each.name), h("p.clamp", {}, about), h("p.small.muted.clamp", {}, `${ago(each.updated_at)} · ${each.folder}`));
+    const words = h("div.words", {}, h("bdi.title", {}, each.name), h("p.clamp", {}, each.about), h("p.small.muted.clamp", {}, `${ago(each.updated_at)} · ${each.folder}`));
     const progress = each.planned > 0 && meter("attempts", count(each.made), ` of ${count(each.planned)}`, each.made / each.planned, each.made < each.planned ? "busy" : "good");
     return h("li", { key: each.id }, h("a", { href: address("evaluations", each.id) }, words, h("div.meters", {}, progress)));
   };

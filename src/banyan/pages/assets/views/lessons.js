@@ -9,7 +9,6 @@ import { setTitle } from "../parts/title.js";
 import { badge, card, empty, failed, loading, notice, pageHeading, withCode } from "../parts/widgets.js";
 
 const TONES = { pending: "warning", quarantined: "bad", active: "good" };
-const KINDS = { prompt: "note", subagent: "subagent spec" };
 
 export const awaitsReview = (lesson) => lesson.scope !== "session" && ["pending", "quarantined"].includes(lesson.status);
 
@@ -33,12 +32,12 @@ export function lessonsView({ source, parts, signal }) {
 
 function about(lesson) {
   const reach = { global: "for every project", project: `for ${lastPart(lesson.owner)}`, session: "for one session" }[lesson.scope];
-  return `${capital(KINDS[lesson.kind] ?? lesson.kind)} ${reach} · version ${lesson.version} · ${ago(lesson.updated_at)}`;
+  return `${capital(lesson.kind)} ${reach} · version ${lesson.version} · ${ago(lesson.updated_at)}`;
 }
 
 function badges(lesson) {
   const isRemoval = lesson.deleted && lesson.status !== "deleted";
-  return [badge({ text: lesson.status, tone: TONES[lesson.status] }), isRemoval && badge({ text: "a removal" }), lesson.flags.length > 0 && badge({ text: "flagged", tone: "bad" })];
+  return [badge({ text: lesson.status, tone: TONES[lesson.status] }), isRemoval && badge({ text: "to delete" }), lesson.flags.length > 0 && badge({ text: "flagged", tone: "bad" })];
 }
 
 function queue(lessons) {
@@ -89,7 +88,7 @@ function decisions(source, lesson, reload) {
   };
   const { id, version, status } = lesson;
   const approve = (force) => decide(["lessons", id, "approve"], { version, force }, "Approved");
-  const reject = () => decide(["lessons", id, "reject"], { version }, "Out of use");
+  const reject = () => decide(["lessons", id, "reject"], { version }, "Rejected");
   const confirm = (verb, text, act) => dialog({ title: `${verb} this lesson?`, body: h("p", {}, text), confirm: verb, isDangerous: true, act });
   const revert = async () => {
     const path = ["refinements", lesson.refinement, "revert"];
@@ -99,7 +98,7 @@ function decisions(source, lesson, reload) {
   };
   return [
     action("button", "Revert…", revert),
-    status === "active" && action("button", "Retire…", () => confirm("Retire", "No run will see any version of it again.", reject)),
+    status === "active" && action("button", "Reject…", () => confirm("Reject", "No run will see any version of it again.", reject)),
     ["pending", "quarantined"].includes(status) && action("button", "Reject", reject),
     status === "pending" && action("button.primary", "Approve", () => approve(false)),
     status === "quarantined" && action("button", "Approve…", () => confirm("Approve", "It is quarantined, since its run may have tried to cheat.", () => approve(true))),

@@ -5,7 +5,7 @@ import { h, render } from "../parts/dom.js";
 import { Draft } from "../parts/drafts.js";
 import { address } from "../parts/router.js";
 import { setTitle } from "../parts/title.js";
-import { empty, notice, withCode } from "../parts/widgets.js";
+import { complaint, empty } from "../parts/widgets.js";
 
 export function newRunView({ source }) {
   setTitle("New run");
@@ -16,7 +16,7 @@ export function newRunView({ source }) {
   const project = h("select", { name: "project", required: true });
   const problem = h("div", { role: "alert" });
   const button = h("button.primary", {}, "Start");
-  const complain = (error) => render(problem, notice("bad", h("p.prose", {}, withCode(error.message))));
+  const complain = (error) => render(problem, complaint(error));
 
   async function start(may_download) {
     const { plan, worktree, ...texts } = Object.fromEntries(new FormData(form));

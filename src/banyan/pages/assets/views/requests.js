@@ -41,10 +41,10 @@ function options(source, request, session) {
 
 function verdicts(source, request) {
   const answer = (approved, reason) => source.post(["runs", request.session, "answer"], { request: request.id, approved, reason });
-  const decline = () => {
-    const draft = new Draft(`decline ${request.session} ${request.id}`, h("textarea", { rows: 3 }));
+  const deny = () => {
+    const draft = new Draft(`deny ${request.session} ${request.id}`, h("textarea", { rows: 3 }));
     const body = field("What should it do instead?", draft.input, "The agent reads this. You can leave it empty.");
-    dialog({ title: `Decline the ${request.kind === "plan" ? "plan" : "call"}`, body, confirm: "Decline", act: () => draft.send((text) => answer(false, text)) });
+    dialog({ title: `Deny the ${request.kind === "plan" ? "plan" : "call"}`, body, confirm: "Deny", act: () => draft.send((text) => answer(false, text)) });
   };
-  return source.canAct && h("div.buttons.start", {}, action("button.primary", "Approve", () => answer(true)), action("button", "Decline…", decline));
+  return source.canAct && h("div.buttons.start", {}, action("button.primary", "Approve", () => answer(true)), action("button", "Deny…", deny));
 }

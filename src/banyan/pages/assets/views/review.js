@@ -1,4 +1,4 @@
-// Acting on changes: taking a file back, commenting on a line, and merging. Each shows first what it would do.
+// Acting on changes: undoing a file, commenting on a line, and merging. Each shows first what it would do.
 
 import { action, dialog, field, toast } from "../parts/actions.js";
 import { h } from "../parts/dom.js";
@@ -9,12 +9,12 @@ import { notice } from "../parts/widgets.js";
 const names = (lines) => h("pre.code.short", {}, lines.join("\n"));
 const warnings = (notes) => notes.length > 0 && notice("warning", notes.map((text) => h("p.prose", {}, text)));
 
-export async function takeBack({ source, session, turn, reload }, file) {
+export async function undoFile({ source, session, turn, reload }, file) {
   const undo = (options) => source.post(["runs", session, "undo"], options);
   const { files, conflicts, notes } = await undo({ file: file.id, turn, dry_run: true });
   const force = conflicts.length > 0;
   if (!force && !files.length) return toast(notes.join(" ") || "That is already taken back.", "warning");
-  const putBack = async () => {
+  const redo = async () => {
     const done = await undo({});
     toast(`Put back: ${done.files.join(", ")}.`);
     await reload();
@@ -22,7 +22,7 @@ export async function takeBack({ source, session, turn, reload }, file) {
   const act = async () => {
     const done = await undo({ file: file.id, turn, force });
     const said = done.files.length ? `Took back ${file.name}.` : "Nothing was changed.";
-    toast([said, ...done.notes].join(" "), done.notes.length ? "warning" : "good", done.files.length > 0 && action("button", "Put it back", putBack));
+    toast([said, ...done.notes].join(" "), done.notes.length ? "warning" : "good", done.files.length > 0 && action("button", "Redo", redo));
     await reload();
   };
   const effect = force

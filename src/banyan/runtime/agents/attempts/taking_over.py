@@ -45,7 +45,7 @@ async def take_over(
         raise UsageError(f"Its changes could not be brought into {root.cwd}: {error}.") from None
     if carried.conflicts:
         raise FilesConflict(
-            f"Nothing was changed, since its changes conflict with yours in {listing(carried.conflicts)}. "
+            f"Nothing was changed, since its changes conflict with yours in {listing(carried.conflicts)}.\n"
             f"To overwrite yours, which can be undone: banyan pick {root.id} {attempt.row.name} --force"
         )
     return carried
