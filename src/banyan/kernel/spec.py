@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from banyan import guest
 from banyan.core.errors import UsageError
 from banyan.kernel.grant import Grant
 
@@ -83,6 +84,12 @@ def interpreter(python: str | None) -> str:
         return sys.executable
     python = os.path.expanduser(python)
     return os.path.abspath(shutil.which(python) or python)
+
+
+def guest_command(module: str, *arguments: str) -> list[str]:
+    """Calls `main` of a module that needs only the standard library. The guest is loaded as a package of its own."""
+    code = f"import sys; sys.path.append(sys.argv[1]); from guest.{module} import main; main(*sys.argv[2:])"
+    return [sys.executable, "-I", "-S", "-c", code, str(Path(guest.__file__).parents[1]), *arguments]
 
 
 async def check_python(path: str) -> None:

@@ -4,10 +4,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-from banyan import guest
-from banyan.kernel.spec import clean_environment
+from banyan.kernel.spec import clean_environment, guest_command
 
 _TRIAL_S = 20
 _GAPS_BEFORE = {
@@ -81,11 +79,7 @@ def support() -> Support:
 
 
 def trial_command(task: str) -> list[str]:
-    """The guest imports nothing else of Banyan, so it can be loaded as a package of its own."""
-    code = (
-        "import sys; sys.path.append(sys.argv[1]); from guest.confine import trial; trial.main(sys.argv[2])"
-    )
-    return [sys.executable, "-I", "-S", "-c", code, str(Path(guest.__file__).parents[1]), task]
+    return guest_command("confine.trial", task)
 
 
 def trial_failure(task: str) -> str | None:

@@ -1,6 +1,6 @@
 """A checkout of its own for a run or a child, and the way back for its work.
 
-Git runs as a job in the sandbox, never in the host. `guest/branches.py` is that job.
+Git runs as a job in the sandbox, never in the host. `guest/branches/` is that job.
 """
 
 import dataclasses
@@ -8,7 +8,6 @@ import json
 import os
 import secrets
 import shlex
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +22,7 @@ from banyan.changes.merging import bring_in
 from banyan.core.changes import Merged
 from banyan.core.errors import Unreachable, UsageError
 from banyan.core.events import Notice
+from banyan.kernel.spec import guest_command
 from banyan.runtime.setup import launching
 from banyan.runtime.setup.access import Access
 from banyan.runtime.setup.config import repository_top
@@ -35,7 +35,6 @@ Runner = Callable[[list[str]], Awaitable[launching.Finished]]
 """Runs our program with these arguments."""
 
 _TIMEOUT_S = 600
-_PROGRAM = Path(__file__).parents[2] / "guest/branches.py"
 _NEEDS = "needs a git repository that you can write to"
 
 
@@ -294,7 +293,7 @@ def top_of(access: Access) -> Path:
 
 
 def _command(arguments: list[str]) -> str:
-    return shlex.join([sys.executable, "-IS", str(_PROGRAM), *arguments])
+    return shlex.join(guest_command("branches.job", *arguments))
 
 
 def _in_log(session: Session, cwd: Path, cause: int | None) -> Runner:
