@@ -10,8 +10,9 @@ from banyan.agent import compaction
 from banyan.agent.profile import Profile
 from banyan.core import events as ev
 from banyan.models.gateway import ModelAnswer, ModelCall
+from banyan.models.pacing import PacedModel
 from banyan.models.provider import Request
-from banyan.runtime.state.tree import Deferred, Session
+from banyan.runtime.state.tree import Session
 from banyan.runtime.work import model_calls
 
 _FOCUS = (
@@ -40,18 +41,13 @@ def is_due(session: Session, prod: ev.MessageQueued) -> bool:
 async def make(session: Session, state: str) -> None:
     transcript = session.transcript
 
-    async def ask(request: Request) -> ModelAnswer:
-        call = ModelCall(dataclasses.replace(request, purpose="fresh_start"), transcript.last_event)
-        return await model_calls.call(session, model, call)
+    async def summarise(model: PacedModel) -> ev.Compacted:
+        async def ask(request: Request) -> ModelAnswer:
+            call = ModelCall(dataclasses.replace(request, purpose="fresh_start"), transcript.last_event)
+            return await model_calls.call(session, model, call)
 
-    while True:
-        model = await model_calls.model_for(session)
         profile = Profile.of(session.settings, model)
-        try:
-            made = await compaction.compact(
-                transcript, model, profile, ask, state, _FOCUS, None, "fresh_start"
-            )
-        except Deferred:
-            continue
-        await session.persist(replace(made, keep_from=None, trim_chars=None, is_fresh_start=True))
-        return
+        return await compaction.compact(transcript, model, profile, ask, state, _FOCUS, None, "fresh_start")
+
+    made = await model_calls.with_current_model(session, summarise)
+    await session.persist(replace(made, keep_from=None, trim_chars=None, is_fresh_start=True))

@@ -8,10 +8,11 @@ from banyan.core.events import LlmReplied
 from banyan.core.messages import Message, UserMessage
 from banyan.core.settings import Settings
 from banyan.core.text import one_line
-from banyan.models.gateway import ModelCall
+from banyan.models.gateway import ModelAnswer, ModelCall
+from banyan.models.pacing import PacedModel
 from banyan.models.provider import Request
 from banyan.runtime.agents.children import delegated_settings
-from banyan.runtime.state.tree import Deferred, Session
+from banyan.runtime.state.tree import Session
 from banyan.runtime.work import model_calls
 from banyan.runtime.work.schemas import Schema
 
@@ -80,20 +81,15 @@ async def _complete(
         session.cell,
         keep=lambda answer: LlmReplied(prompt, answer.message.text, system=system, cause=answer.event),
     )
-    while True:
-        try:
-            model = await model_calls.model_for(session, settings)
-            if (chars := len(system) + len(prompt)) > max(
-                _ALWAYS_SENT_CHARS, model.window * _MOST_CHARS_A_TOKEN
-            ):
-                raise UsageError(
-                    f"The prompt is too long: {chars:,} characters for a window of "
-                    f"{model.window:,} tokens. Split it."
-                )
-            answer = await model_calls.call(session, model, call)
-            break
-        except Deferred:
-            continue
+
+    async def ask(model: PacedModel) -> ModelAnswer:
+        if (chars := len(system) + len(prompt)) > max(_ALWAYS_SENT_CHARS, model.window * _MOST_CHARS_A_TOKEN):
+            raise UsageError(
+                f"The prompt is too long: {chars:,} characters for a window of {model.window:,} tokens. Split it."
+            )
+        return await model_calls.call(session, model, call)
+
+    answer = await model_calls.with_current_model(session, ask, settings)
     text = answer.message.text
     if answer.input_dropped:
         raise BanyanError("The prompt is too long: the server dropped part of it. Split it.")

@@ -24,7 +24,7 @@ from banyan.runtime.control import audits, cell_notes, gates, goals, limits, pla
 from banyan.runtime.control.ending import Ending
 from banyan.runtime.lessons import refining, showing
 from banyan.runtime.lifecycle import next_move, settling
-from banyan.runtime.state.tree import Deferred, Session
+from banyan.runtime.state.tree import Session
 from banyan.runtime.tools import tool_calls
 from banyan.runtime.work import (
     caching,
@@ -121,11 +121,7 @@ class _Driver:
         session, agent = self._session, Agent(self._session, self)
         checkpointing.begin_turn(session)
         while True:
-            try:
-                model = await model_calls.model_for(session)
-                await agent.step(model)
-            except Deferred:
-                continue
+            await model_calls.with_current_model(session, agent.step)
             if not session.transcript.in_turn:
                 break
         if session.parent is None:

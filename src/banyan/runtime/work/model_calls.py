@@ -2,7 +2,10 @@
 
 import dataclasses
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from banyan.core.errors import ProviderError
 from banyan.core.events import CallEnded, Notice, Paused, Settled
@@ -14,6 +17,8 @@ from banyan.models.pacing import PacedModel
 from banyan.models.provider import Request
 from banyan.runtime.state.models import require_price
 from banyan.runtime.state.tree import Deferred, Session
+
+T = TypeVar("T")
 
 _FALLBACK_S = 1800
 _LONGEST_PAUSE_S = 900
@@ -40,8 +45,17 @@ async def model_for(session: Session, settings: Settings | None = None) -> Paced
     return model
 
 
+async def with_current_model(
+    session: Session, work: Callable[[PacedModel], Awaitable[T]], settings: Settings | None = None
+) -> T:
+    """Do `work` with the model to call now, and again whenever a pause or a fallback puts its call off."""
+    while True:
+        with suppress(Deferred):
+            return await work(await model_for(session, settings))
+
+
 async def call(session: Session, model: PacedModel, call: ModelCall) -> ModelAnswer:
-    """Raises Deferred if the call should be made again, with `model_for`, after a pause or a fallback."""
+    """For use within `with_current_model`, since it raises Deferred after a pause or a fallback."""
     try:
         return await _call_or_diagnose(session, model, call)
     except _Unavailable as trouble:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from banyan.agent.profile import Profile
 from banyan.agent.prompts import render
@@ -14,9 +15,10 @@ from banyan.core.errors import BanyanError
 from banyan.core.messages import UserMessage
 from banyan.core.text import as_text
 from banyan.models.gateway import ModelAnswer, ModelCall
+from banyan.models.pacing import PacedModel
 from banyan.models.provider import Request
 from banyan.runtime.agents import task_text
-from banyan.runtime.state.tree import Deferred, Session
+from banyan.runtime.state.tree import Session
 from banyan.runtime.work import model_calls, recorded
 
 _MOST_TOKENS_A_PART = 15_000
@@ -94,17 +96,12 @@ async def _preferred(root: Session, one: _Work, other: _Work) -> _Work | None:
 
 
 async def _judge(root: Session, a: _Work, b: _Work) -> _Work | None:
-    while True:
-        try:
-            answer = await _ask(root, a, b)
-        except Deferred:
-            continue
-        named = re.findall(r"\b[AB]\b", answer.message.text.strip().rpartition("\n")[2])
-        return {"A": a, "B": b}[named[0]] if len(set(named)) == 1 else None
+    answer = await model_calls.with_current_model(root, partial(_ask, root, a, b))
+    named = re.findall(r"\b[AB]\b", answer.message.text.strip().rpartition("\n")[2])
+    return {"A": a, "B": b}[named[0]] if len(set(named)) == 1 else None
 
 
-async def _ask(root: Session, a: _Work, b: _Work) -> ModelAnswer:
-    model = await model_calls.model_for(root)
+async def _ask(root: Session, a: _Work, b: _Work, model: PacedModel) -> ModelAnswer:
     is_small = Profile.of(root.settings, model).small
     room = _SMALL_PART_TOKENS if is_small else min(model.window // 6, _MOST_TOKENS_A_PART)
     task = fit(task_text.of(a.attempt), room)
