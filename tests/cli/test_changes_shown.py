@@ -26,8 +26,9 @@ def test_run_and_log_show_each_change_and_who_made_it(cli):
 def test_a_worktrees_closing_commit_is_not_shown_as_a_change(cli):
     repository(cli.project, {"a": "old\n"})
     cli.server.script = roles(root=[cell("await bash('echo new > a; git branch side')"), reply("Done.")])
-    progress = cli("run", "root", "--worktree")[1]
-    assert "In the repository itself: the branch side (added)." in progress and "(modified)" not in progress
+    progress = cli("run", "root", "--worktree", "--name", "job")[1]
+    for shown in (progress, "".join(cli("diff", "job", "--stat"))):
+        assert "In the repository itself: the branch side (added)." in shown and "(modified)" not in shown
 
 
 def test_the_advice_after_a_refused_merge_is_aimed_at_the_same_home(cli):

@@ -101,3 +101,21 @@ def test_a_trial_keeps_hidden_files_hidden_from_the_agent_but_not_the_check(cli)
     out, _ = cli("lessons", "trial", "rule", "--tasks", tasks, env={"BANYAN_HIDE": str(secret)})
     assert "1 of 1 without, 1 with" in out
     assert not any("ANSWER" in seen.last for seen in cli.server.requests if seen.step)
+
+
+def test_another_projects_lesson_is_listed_with_its_folder(cli):
+    (other := cli.root / "other").mkdir()
+    cli("lessons", "add", "Ours", "Run the tests.")
+    cli("lessons", "add", "Theirs", "Run the linter.", cwd=other)
+    rows = {row.split()[0]: row for row in cli("lessons", "list")[0].splitlines()}
+    assert rows["ours"].endswith("Ours") and rows["theirs"].endswith(f"Theirs [in {other}]")
+
+
+def test_a_trial_does_not_ask_for_trust_in_its_copies_of_the_project(cli):
+    cli("lessons", "add", "Marker", "Always create done.txt")
+    cli("lessons", "export", ".banyan/lessons")
+    (tasks := cli.project / "tasks.jsonl").write_text(
+        json.dumps({"prompt": "go", "check": "test -e done.txt"})
+    )
+    cli.server.script = obeys
+    assert "banyan trust" not in "".join(cli("lessons", "trial", "marker", "--tasks", tasks))

@@ -100,6 +100,7 @@ ROW = {"prompt": "go", "answer": 1}
         ([ROW], {"lessons": "Say MAGIC."}, "no folder of lessons"),
         ([ROW], {"lessons": [{"kind": "skill", "content": "x"}]}, "Lesson 1 .* needs code"),
         ([ROW], {"lessons": [{"text": "x"}]}, "no field 'text'"),
+        (Lengths(), {"options": {"size": 3}}, "made already"),
         ([ROW], {"max_step": 3}, "max_steps"),
     ],
 )

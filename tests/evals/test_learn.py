@@ -94,6 +94,7 @@ print(context)
     }
     assert "Stamp it." in (cli.project / "out/report.html").read_text()
     assert "Sealed test" in cli("eval", "report", "out")[0]
+    assert "Stamp it." in cli("eval", "report", "out", "--format", "html", "-o", "-")[0]
 
     cli("lessons", "revert", found["refinement"])
     asked = len(cli.server.requests)

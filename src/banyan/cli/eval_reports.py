@@ -77,9 +77,9 @@ def _report_study(folder: Path, format: str | None, output: str | None, as_json:
     if format == "csv":
         raise UsageError("A study's report is a table, JSON or a page.")
     if format == "html":
-        with writing(path := Path(output or folder / "report.html")) as file:
+        with writing(path := output or folder / "report.html") as file:
             file.write(report.page(study))
-        return show(str(path))
+        return None if path == "-" else show(str(path))
     text = (
         msgspec.json.encode(report.summary(study)) if format == "json" else report.in_terminal(study).encode()
     )

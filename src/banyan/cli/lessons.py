@@ -247,6 +247,8 @@ def _table(lessons: Sequence[Lesson]) -> str:
     rows = [["id", "v", "kind", "scope", "status", "refinement", "title"]]
     for each in lessons:
         flags = ("to delete", *each.flags) if each.deleted and each.status == "pending" else each.flags
+        if each.scope == "project" and not Path.cwd().is_relative_to(each.owner):
+            flags = (*flags, f"in {each.owner}")
         notes = "".join(f" [{flag}]" for flag in flags)
         rows.append(
             [

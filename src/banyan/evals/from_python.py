@@ -112,6 +112,10 @@ async def evaluate(
         stored, out = stored_values(os.fspath(tasks), is_results), out or (tasks if is_results else None)
     else:
         options = chosen.get("options", {})
+        if isinstance(tasks, Benchmark) and (options or chosen.get("data")):
+            raise UsageError(
+                "`options` and `data` are for a benchmark given by name. This one is made already."
+            )
         benchmark = tasks if isinstance(tasks, Benchmark) else GivenTasks(list(tasks), **options)
         stored = {"benchmark": type(benchmark).__name__}
     home = Home.locate()

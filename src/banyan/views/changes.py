@@ -68,7 +68,7 @@ def remarks(found: Difference, most_named: int = 20) -> list[str]:
         ],
         "Permissions changed": [each for each in found.files if each.modes],
         "Ignored by git, so not shown": found.ignored,
-        "In the repository itself": [each for each in found.git if each.path != ".git/HEAD"],
+        "In the repository itself": [each for each in found.git if not _goes_without_saying(each)],
     }
     lines = [
         f"{title}: {listing((f'{name_of(each)} ({each.status})' for each in changes), most_named)}."
@@ -76,6 +76,11 @@ def remarks(found: Difference, most_named: int = 20) -> list[str]:
         if changes
     ]
     return [*lines, *found.notes]
+
+
+def _goes_without_saying(change: FileChange) -> bool:
+    """A commit moves HEAD along with its branch, and Banyan commits a worktree's work on a branch of its own."""
+    return change.path == ".git/HEAD" or (change.status == "modified" and change.path.startswith(_OURS))
 
 
 def summary(change: FileChange) -> str:
@@ -88,8 +93,7 @@ def unshown(event: FilesChanged) -> list[str]:
     """What the event's own files and hunks leave out."""
     in_all = f" {event.count:,} files changed in all." if event.count > len(event.files) else ""
     cut = [f"This diff is cut short.{in_all}"] if event.is_cut else []
-    git = tuple(each for each in event.git if not (each.status == "modified" and each.path.startswith(_OURS)))
-    return [*cut, *remarks(Difference(ignored=event.ignored, git=git), _MOST_NAMED_IN_PASSING)]
+    return [*cut, *remarks(Difference(ignored=event.ignored, git=event.git), _MOST_NAMED_IN_PASSING)]
 
 
 def headline(event: FilesChanged) -> tuple[str, str] | None:

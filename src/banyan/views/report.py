@@ -97,7 +97,7 @@ def sections(report: Report, *, has_ending: bool = True) -> Iterator[Section]:
     if asked := report.questions[::-1]:
         yield _list("Asked", [_exchange(each.question, each.answer) for each in asked])
     if lessons := report.pending_lessons:
-        text = f"{len(lessons):,} await your review or a trial: {listing(lessons)}"
+        text = f"These await your review or a trial: {listing(lessons)}"
         yield Section("Lessons", [text], form="prose")
     yield Section("Used", [" · ".join(each.replace(" ", "\xa0") for each in _used(report))], form="prose")
     if has_ending and report.go_on:

@@ -49,7 +49,9 @@ async def start(caller: Caller, command: Start) -> str:
         await checks.for_root(Amount(), None, reload_tools=True)
         profile = await checks.open_models(notify)
         model = await tree.models.open(checks.settings, origin.env, notify)
-        for text in await notices.at_start(host.lessons, cwd, checks.settings, model):
+        for text in await notices.at_start(
+            host.lessons, cwd, checks.settings, model, is_evaluation=functions.outer_budget is not None
+        ):
             checks.warn(text)
         paragraphs = await intake.brief(tree, checks.cwd, checks, profile)
         paragraphs += [checks.worktree.briefing] if checks.worktree else []

@@ -14,11 +14,14 @@ from banyan.runtime.setup.config import project_of
 from banyan.store.lessons import Lessons, Viewer
 
 
-async def at_start(lessons: Lessons, cwd: Path, settings: Settings, model: PacedModel) -> list[str]:
+async def at_start(
+    lessons: Lessons, cwd: Path, settings: Settings, model: PacedModel, *, is_evaluation: bool
+) -> list[str]:
+    """An evaluation's attempt works in a copy of the project, where nobody could trust a folder of lessons."""
     if settings.learn == "off":
         return []
     project = project_of(cwd)
-    untrusted = [] if settings.bare else await _untrusted(lessons, project)
+    untrusted = [] if settings.bare or is_evaluation else await _untrusted(lessons, project)
     return [*untrusted, *_of_other_models(lessons, Viewer((project, ""), None, settings.without), model)]
 
 
