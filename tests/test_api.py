@@ -153,5 +153,12 @@ def test_the_command_line_imports_nothing_heavy():
     assert not {"IPython", "pydantic_ai", "genai_prices", "numpy", "sqlite3", "banyan.runtime"} & set(loaded)
 
 
+def test_the_daemon_imports_late_what_few_runs_need():
+    code = "import sys, banyan.daemon.__main__, banyan.daemon.server; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
+    late = {"aiohttp", "IPython", "cronsim", "importlib.metadata", "psutil", "tarfile", "tomllib", "zipfile"}
+    assert not late & set(loaded.split())
+
+
 def test_every_command_has_a_handler():
     assert {*HANDLERS, commands.Watch} == set(typing.get_args(commands.Command))

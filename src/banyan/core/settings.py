@@ -1,6 +1,5 @@
 """What a user can set. One name serves as flag, `BANYAN_*` variable, config key and Python keyword."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -413,6 +412,8 @@ def apply(settings: _S, values: Mapping[str, Any], where: Callable[[str], str] =
     for key, value in values.items():
         name = usual_name(key)
         if name not in _PARSERS:
+            import difflib
+
             close = difflib.get_close_matches(name, _PARSERS, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             raise UsageError(f"{where(key)}: there is no such setting.{hint}")

@@ -8,8 +8,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
-import tarfile
 from pathlib import Path
 from typing import IO
 
@@ -31,6 +29,9 @@ def pack(file: IO[bytes]) -> None:
     """Write a tar archive, to be unpacked at `/`. Raises OSError if this Python cannot be lent."""
     if sys.platform != "linux":
         raise OSError("this machine does not run Linux")
+    import sysconfig
+    import tarfile
+
     python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
     home = f"{sys.platlibdir}/python{sysconfig.get_python_version()}"
     modules = Path(sysconfig.get_config_var("DESTSHARED") or "")

@@ -6,7 +6,7 @@ import re
 import tokenize
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.resources import files
+from pathlib import Path
 
 from banyan.core.messages import (
     AssistantMessage,
@@ -25,7 +25,7 @@ from banyan.models.markup import unmark, without_markup
 from banyan.models.provider import DeltaKind, ModelProvider, OnDelta, Reply, Request
 from banyan.models.streams import EnoughRead
 
-INSTRUCTION = files("banyan.models").joinpath("text_protocol.md").read_text(encoding="utf-8").strip()
+INSTRUCTION = Path(__file__).with_suffix(".md").read_text(encoding="utf-8").strip()
 
 _OPENINGS = {
     language: re.compile(rf"(`{{3,}})[ \t]*(?:{labels})[ \t]*\r?\n", re.IGNORECASE)

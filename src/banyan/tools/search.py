@@ -1,7 +1,6 @@
 """Web search, through whichever provider the environment names."""
 
 import asyncio
-import html
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -125,6 +124,8 @@ def _searxng(reply: Any) -> list[tuple[Any, Any, Any]]:
 
 
 def _unmarked(text: str | None) -> str:
+    import html
+
     return html.unescape(_MARKUP.sub("", text or ""))
 
 

@@ -4,7 +4,6 @@ import configparser
 import json
 import os
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -95,6 +94,8 @@ def _settings(name: str, text: str, named: set[str]) -> dict[str, Any]:
             for key in scripts
             if re.sub("^(pre|post)", "", key) in wanted or key in wanted
         }
+    import tomllib
+
     data = tomllib.loads(text)
     if name == "Cargo.toml":
         tables = {key: data.get(key, {}) for key in ("package", "lib", "workspace")}

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import platformdirs
 from msgspec import Struct
 
 from banyan.core.errors import UsageError
@@ -49,6 +48,8 @@ def locate(name: str, env: Mapping[str, str]) -> Weights:
             f"There is no model file {str(file)!r}. After `local:`, give the path of a GGUF file, "
             "or a Hugging Face name as OWNER/REPO or OWNER/REPO/FILE.gguf."
         )
+    import platformdirs
+
     cache = folder / os.path.expanduser(env.get("BANYAN_CACHE") or platformdirs.user_cache_dir("banyan"))
     stem = hub[0].removesuffix(".gguf").replace("/", "--")
     return Weights(name, str(cache.absolute() / "models" / f"{stem}.gguf"), hub["repo"], hub["file"])

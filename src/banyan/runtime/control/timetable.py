@@ -3,9 +3,6 @@
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
-
-from cronsim import CronSim, CronSimError
 
 from banyan.core.errors import UsageError
 from banyan.core.units import parse_duration
@@ -52,6 +49,8 @@ def first_time(when: str, timezone: str | None, now: float) -> float:
 
 
 def _times(when: str, timezone: str | None, after: float) -> Iterator[float]:
+    from cronsim import CronSim, CronSimError
+
     zone = _zone(timezone)
     line = _CRON_WORDS.get(when, when)
     try:
@@ -67,6 +66,8 @@ def _times(when: str, timezone: str | None, after: float) -> Iterator[float]:
 
 
 def _zone(name: str | None) -> tzinfo:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
     try:
         if name:
             return ZoneInfo(name)

@@ -1,7 +1,6 @@
 """Settings from their sources: flags, then `BANYAN_*`, then the project's file, then the user's."""
 
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -49,6 +48,8 @@ class SettingsFile(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "SettingsFile":
+        import tomllib
+
         try:
             content = path.read_bytes()
             return cls(path, content, tomllib.loads(unix_lines(decode(content).text)))

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -190,6 +189,8 @@ class ServersFile(NamedTuple):
 
     def document(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The whole of the file, and the object in it that holds the entries."""
+        import tomllib
+
         is_toml = self.path.suffix == ".toml"
         try:
             text = unix_lines(decode(self.content).text)

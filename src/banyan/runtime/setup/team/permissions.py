@@ -5,7 +5,6 @@ import glob
 import json
 import os
 import re
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +62,8 @@ def load(access: Access, warn: Warn) -> Permissions:
         )
         lost = [name for name in ("hooks.json", "rules") if os.path.exists(folder / name)]
         with suppress(ValueError):  # Reading its MCP servers reports that.
+            import tomllib
+
             lost += [name for name in tomllib.loads(text) if name not in _NOT_MISSED_OF_CODEX]
         if lost:
             found.unhonoured.append(f"Banyan does not apply these parts of {folder}: {listing(lost, 12)}.")

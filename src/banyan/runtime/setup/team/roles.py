@@ -1,6 +1,5 @@
 """The agents of Claude Code and Codex, as subagent specs."""
 
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -55,6 +54,8 @@ def _read(path: Path, access: Access, warn: Warn, ending: str) -> Role | None:
 def _parse(path: Path, text: str) -> Role:
     fields: dict[str, Any]
     if path.suffix == ".toml":
+        import tomllib
+
         fields = tomllib.loads(text)
         content = str(fields.get("developer_instructions") or "")
     elif front := front_matter(text):
