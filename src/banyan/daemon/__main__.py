@@ -25,9 +25,8 @@ from banyan.store.home import LEAST_FREE_BYTES, Home, private
 
 _LOOK_EVERY_S = 1.0
 _MODULES_TO_FREEZE = 100
-_OBJECTS_BETWEEN_COLLECTIONS = (
-    5000  # The calls in flight outlive fewer of them, and are looked at less often.
-)
+# Full collections come sooner than usual, since only they free the kernels and sessions that have ended.
+_COLLECTION_THRESHOLDS = 2000, 3, 3
 _log = logging.getLogger("banyan.daemon")
 
 
@@ -80,7 +79,7 @@ async def _host(home: Home, lock: int, foreground: bool, is_for_run: bool) -> No
     from banyan.runtime.service import Service
 
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     gc.enable()
     service = Service(home, lock, {}, kernels)
     server = Server(service)

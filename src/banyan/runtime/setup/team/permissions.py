@@ -61,10 +61,11 @@ def load(access: Access, warn: Warn) -> Permissions:
             folder / "config.toml", access, warn, users_own="config.toml" if folder == codex else ""
         )
         lost = [name for name in ("hooks.json", "rules") if os.path.exists(folder / name)]
-        with suppress(ValueError):  # Reading its MCP servers reports that.
+        if text:
             import tomllib
 
-            lost += [name for name in tomllib.loads(text) if name not in _NOT_MISSED_OF_CODEX]
+            with suppress(ValueError):  # Reading its MCP servers reports that.
+                lost += [name for name in tomllib.loads(text) if name not in _NOT_MISSED_OF_CODEX]
         if lost:
             found.unhonoured.append(f"Banyan does not apply these parts of {folder}: {listing(lost, 12)}.")
     return found
