@@ -14,7 +14,8 @@ import pytest
 
 from banyan.cli.group import cli as banyan_command
 from banyan.cli.options import given
-from banyan.core.settings import Settings, apply
+from banyan.core.setting_values import apply
+from banyan.core.settings import Settings
 from banyan.kernel.sandbox import support
 from support.manual import PAGES, ROOT, tokens
 from support.model_server import cell, reply

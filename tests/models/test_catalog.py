@@ -6,7 +6,8 @@ import genai_prices
 import pytest
 
 from banyan.core.errors import UsageError
-from banyan.core.settings import Settings, apply
+from banyan.core.setting_values import apply
+from banyan.core.settings import Settings
 from banyan.core.usage import Price, Tokens
 from banyan.models import prices
 from banyan.models.catalog import known_models

@@ -20,7 +20,8 @@ from banyan.api.client import Session
 from banyan.api.embedded import Runtime
 from banyan.core.errors import BanyanError, UsageError
 from banyan.core.results import Result
-from banyan.core.settings import SETTING_NAMES, Settings, apply, usual_name
+from banyan.core.setting_values import SETTING_NAMES, apply, usual_name
+from banyan.core.settings import Settings
 from banyan.core.version import VERSION
 from banyan.machines.container_kinds import LASTING_PROCESSES, running_container
 from banyan.machines.containers import Container, Engine

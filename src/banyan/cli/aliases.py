@@ -8,7 +8,8 @@ import click
 from banyan.cli.base import ValidText
 from banyan.cli.options import F
 from banyan.core.errors import UsageError
-from banyan.core.settings import Settings, apply
+from banyan.core.setting_values import apply
+from banyan.core.settings import Settings
 from banyan.core.units import parse_count
 
 # Each sets one of our limits. Prime Agent's "turn" is our step, and it counts the retries, not the attempts.

@@ -28,7 +28,8 @@ from banyan.core.commands import Input, Origin
 from banyan.core.errors import UsageError
 from banyan.core.messages import Image
 from banyan.core.results import Branched, SessionDetail, SessionView
-from banyan.core.settings import Settings, apply
+from banyan.core.setting_values import apply
+from banyan.core.settings import Settings
 from banyan.core.text import one_line, valid_unicode
 
 _PRIME_SESSION = re.compile(r"^[0-9a-f]{8}-[0-9a-f]{4}|\.jsonl$")

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from banyan.cli.base import OptionInSection, ValidText
-from banyan.core.settings import flag, read_schema
+from banyan.core.setting_values import read_schema
+from banyan.core.settings import flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -12,7 +12,8 @@ from banyan.cli import aliases, base
 from banyan.cli.base import command
 from banyan.cli.options import given, run_options
 from banyan.core.errors import UsageError
-from banyan.core.settings import Settings, apply
+from banyan.core.setting_values import apply
+from banyan.core.settings import Settings
 
 
 @command()

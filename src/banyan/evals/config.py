@@ -12,7 +12,8 @@ from msgspec import Meta, Struct
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Kind
-from banyan.core.settings import LIMITS, SETTING_NAMES, Feature, Settings, apply, usual_name
+from banyan.core.setting_values import SETTING_NAMES, apply, usual_name
+from banyan.core.settings import LIMITS, Feature, Settings
 from banyan.core.text import listing
 from banyan.core.usage import Price
 from banyan.evals import benchmarks

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from banyan.core.errors import BanyanError, UsageError
-from banyan.core.settings import Settings, apply, usual_name
+from banyan.core.setting_values import apply, usual_name
+from banyan.core.settings import Settings
 from banyan.core.text import listing
 from banyan.evals import benchmarks
 from banyan.evals.benchmark import Benchmark, Task, context_paths

@@ -12,7 +12,7 @@ from typing import Any
 
 from banyan import plugins
 from banyan.core.errors import UsageError
-from banyan.core.settings import usual_name
+from banyan.core.setting_values import usual_name
 from banyan.core.text import listing
 from banyan.evals.benchmark import Benchmark
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from banyan.core.errors import UsageError
 from banyan.core.lessons import Learn
-from banyan.core.settings import LIMITS, SETTING_NAMES, HostSettings, Settings, apply, flag, read_schema
+from banyan.core.setting_values import SETTING_NAMES, apply, read_schema
+from banyan.core.settings import LIMITS, HostSettings, Settings, flag
 from banyan.core.text import listing
 from banyan.guest.text import NotTextError, decode, unix_lines
 from banyan.models.naming import names_provider, with_model

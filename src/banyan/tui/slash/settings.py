@@ -5,7 +5,8 @@ from typing import get_args
 from msgspec import to_builtins
 
 from banyan.core.errors import UsageError
-from banyan.core.settings import SETTING_NAMES, HostSettings, Sandbox, Settings, Thinking
+from banyan.core.setting_values import SETTING_NAMES
+from banyan.core.settings import HostSettings, Sandbox, Settings, Thinking
 from banyan.core.text import as_text
 from banyan.tui import welcome
 from banyan.tui.blocks import Card
