@@ -29,6 +29,7 @@ async def test_ipython_syntax_works(repl):
     assert await repl.ok("%%capture seen\nprint(y)\n!echo 3") == ""
     assert await repl.ok("display(seen.stdout)") == "'2\\n3\\n'"
     assert "UsageError: Line magic" in (await repl.run("%nonsense")).output
+    assert await repl.ok("get_ipython().Completer.use_jedi = False") == ""  # As some libraries do on import.
 
 
 async def test_a_doctest_inside_a_cell_is_left_alone(repl):

@@ -12,6 +12,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -197,7 +198,12 @@ class Shell(InteractiveShell):
         self.display_formatter = _Formatter(parent=self)
 
     def init_completer(self) -> None:
-        """Nobody presses Tab."""
+        """Nobody presses Tab, so it is made only for a library that asks for it."""
+
+    @cached_property
+    def Completer(self) -> Any:  # type: ignore[override]
+        super().init_completer()
+        return self.Completer
 
     def init_history(self) -> None:
         self.history_manager = None
