@@ -3,6 +3,7 @@ import json
 from banyan.core import commands
 from banyan.store import keys
 from banyan.store.home import Home
+from banyan.tui.chat import Outset
 from support.lab import roles, until
 from support.model_server import cell, reply
 
@@ -50,6 +51,9 @@ async def test_reports_settings_and_commands_that_keep_a_session_going(lab, at_t
         await person.does("/new", "Describe a task")
         await person.does("/resume", "Resume a session")
         await person.does("", "Compacted", "─ mine ─")
+        await person.does("/new", "Describe a task")
+        await person.does("/attach mine", "Compacted", "─ mine ─")
+        await person.does("/show", person.chat.session, "folder")
 
 
 async def test_a_goals_budget_ends_with_the_goal(lab, at_terminal):
@@ -151,6 +155,34 @@ async def test_lessons_are_read_with_their_evidence_approved_and_reverted(lab, a
         await person.sees("Revert Build?")
         await person.does("", "There are no lessons")
         assert await status() == "reverted"
+
+
+async def test_a_lesson_is_rejected_and_a_refinement_is_reverted_by_its_id(lab, at_terminal):
+    notes = (
+        f"await rlm.harness.create_memory('{each}', 'Use {each}.', global_=True)" for each in ("tabs", "make")
+    )
+    await lab.run([cell(*notes), reply("ok")])
+
+    async def lessons():
+        return {each.status: each for each in await lab.runtime._execute(commands.ListLessons(), list)}
+
+    async with at_terminal(lab) as person:
+        await person.does("/lessons", "2 to review")
+        person.press("x")
+        await person.sees("Rejected: ", "1 to review")
+        person.press("q")
+        await person.sees("Describe a task")
+        await person.does(f"/refine revert {(await lessons())['pending'].refinement}", "Reverted: ")
+    assert set(await lessons()) == {"rejected", "reverted"}
+
+
+async def test_a_new_session_gets_no_price_or_window_of_the_model_that_was_left(lab, at_terminal):
+    options = {"model": "openai:gpt-5", "price": "0,0", "context_window": "8k", "max_cost": "1"}
+    async with at_terminal(lab, has_model=False, outset=Outset(options)) as person:
+        await person.does("/model anthropic:claude-opus-5-5", "claude-opus-5-5", "/$1")
+        settings = await person.chat.inspector.update()
+    assert (settings.model, settings.max_cost) == ("anthropic:claude-opus-5-5", 1)
+    assert (settings.price, settings.context_window) == (None, None)
 
 
 async def test_a_quarantined_lesson_is_approved_only_on_purpose(lab, at_terminal):

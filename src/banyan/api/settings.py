@@ -33,7 +33,10 @@ def download_for(settings: Settings, model: str, env: Mapping[str, str]) -> str 
     return catalog.pending_download(model, env) if is_embedded else None
 
 
-def options_kept(options: Mapping[str, Any], model: str) -> dict[str, Any]:
-    """Those that still hold after changing to this model. One that names its provider leaves the server."""
-    leaves_server = naming.names_provider(model)
-    return {name: value for name, value in options.items() if not (leaves_server and name == "base_url")}
+def options_kept(home: Home, origin: Origin, options: Mapping[str, Any], model: str) -> dict[str, Any]:
+    """Those that still hold after changing to this model. A server, price or window may be the old one's."""
+    old = chosen(home, origin, options)[0]
+    new = naming.with_model(old, model)
+    return {
+        name: value for name, value in options.items() if getattr(old, name, None) == getattr(new, name, None)
+    }

@@ -212,18 +212,19 @@ class Chat:
             if download := download_for(settings, options["model"], self.link.env):
                 await self._ask_to_download(download)
         async with self._turn() as (session, unapplied):
+            kept = self.outset.options
+            if "model" in options:
+                from banyan.api.settings import options_kept
+
+                kept = options_kept(self.link.home, self.link.origin, kept, options["model"])
             if session:
                 await self.link.ask(c.Configure(session, self.link.origin, options), object, self._pass_on)
                 for name in options:
                     unapplied.pop(name, None)
                 options = {name: value for name, value in options.items() if name not in _OF_ONE_TASK}
             else:
-                await self.link.do(c.Preview(self.link.origin, self.outset.options | options))
-            if "model" in options:
-                from banyan.api.settings import options_kept
-
-                self.outset.options = options_kept(self.outset.options, options["model"])
-            self.outset.options |= options
+                await self.link.do(c.Preview(self.link.origin, kept | options))
+            self.outset.options = kept | options
         await self.inspector.update()
 
     async def send(
