@@ -109,6 +109,15 @@ def test_the_command_that_goes_on_keeps_the_choices_that_the_folder_lacks(cli):
     assert said.strip().endswith(f"banyan learn out --rounds 1 --for-cost --home {cli.home}")
 
 
+def test_a_study_does_not_go_on_with_another_split(cli):
+    write_tasks(cli)
+    learn(cli, "--max-tokens", "1", code=3)
+    rows = [json.loads(line) for line in (cli.project / "tasks.jsonl").read_text().splitlines()]
+    rows[0]["split"], rows[-1]["split"] = "test", "train"
+    (cli.project / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "was split otherwise" in learn(cli, "--max-tokens", "1", code=2)[1]
+
+
 def test_a_killed_study_goes_on_and_pays_for_no_attempt_twice(cli):
     write_tasks(cli)
     latch, usual = Latch(), script(RULE)

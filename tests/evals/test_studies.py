@@ -70,6 +70,16 @@ def test_a_continual_arm_is_told_its_training_scores_and_is_tested_frozen(cli):
     assert "cannot be given more" in cli("eval", "run", "out", code=2)[1]
 
 
+@pytest.mark.parametrize("verb", ["run", "rescore"])
+def test_a_task_that_was_learned_from_cannot_become_a_test(cli, verb):
+    rows = [{"id": name, "prompt": f"go {name}", "answer": "5", "split": "train"} for name in "ab"]
+    write_tasks(cli, *rows)
+    cli.server.script = roles(go=reply("5"), refine=reply("no JSON"))
+    cli(*RUN, "--continual", "--out", "out")
+    write_tasks(cli, rows[0] | {"split": "test"}, rows[1])
+    assert "another split: a." in cli("eval", verb, "out", code=2)[1]
+
+
 def test_a_refiner_that_is_down_costs_no_second_attempt_and_its_skill_reaches_a_grown_run(cli):
     write_tasks(cli, {"prompt": "first", "answer": 14}, {"prompt": "second", "answer": 14})
     skill = proposal(kind="skill", name="dbl", content="Double.", code="def run(x): return 2 * x")

@@ -13,7 +13,7 @@ from banyan import exports
 from banyan.core.errors import UsageError
 from banyan.core.events import SessionStarted
 from banyan.core.text import listing
-from banyan.evals.benchmark import Task, is_held_out
+from banyan.evals.benchmark import HELD_OUT, Task, is_held_out
 from banyan.evals.config import MAY_CHANGE, Config, make_config
 from banyan.evals.folder import read_attempts, read_manifest, workspace_of
 from banyan.evals.results import Attempt, Manifest, without_score
@@ -124,6 +124,8 @@ def _joined(
     repeats, arms = max(old.repeats, new.repeats), old.config["arms"] | new.config["arms"]
     config = new.config | {"repeats": repeats, "arms": arms}
     learns = old.tells_scores and any(map(make_config(config).is_continual, old.arms))
+    if learns:
+        _require_same_splits(folder, suite, old)
     was_tested = any(is_held_out(task) and task.id in had for task in suite.tasks)
     if learns and was_tested and any(not is_held_out(task) and task.id not in had for task in suite.tasks):
         _refuse(f"{folder} tests its learner after its training tasks, so it cannot be given more of those.")
@@ -134,6 +136,18 @@ def _joined(
 def _require_same(folder: Path, old: dict[str, Any], new: dict[str, Any]) -> None:
     if changed := _differences(old, new, MAY_CHANGE):
         _refuse(f"{folder} was run with another {listing(changed, 6)}.")
+
+
+def _require_same_splits(folder: Path, suite: Suite, old: Manifest) -> None:
+    """The hashes leave out tags, but this one says whether a learner learns from a task or is tested on it."""
+    held_out = {task.id for task in suite.tasks if is_held_out(task)}
+    scored = (each for each in read_attempts(folder, old) if each.score is not None)
+    if moved := [
+        each.task for each in scored if (each.tags.get("split") in HELD_OUT) != (each.task in held_out)
+    ]:
+        _refuse(
+            f"{folder} has results of tasks that now have another split: {listing(dict.fromkeys(moved), 5)}."
+        )
 
 
 def _require_same_lessons(folder: Path, old: Manifest, new: Manifest) -> None:

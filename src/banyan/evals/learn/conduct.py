@@ -18,7 +18,7 @@ from banyan.evals.learn import splitting
 from banyan.evals.learn.bench import RunnerBench
 from banyan.evals.learn.edits import Screen, gold_of
 from banyan.evals.learn.method import Entry, Method, OutOfBudget
-from banyan.evals.learn.record import LessonSet, Study, read_study, write_study
+from banyan.evals.learn.record import LessonSet, Split, Study, read_study, write_study
 from banyan.evals.learn.specs import TEACHER, Specs, learner_of, teacher_of
 from banyan.evals.learn.uses import earlier_uses
 from banyan.evals.reports.tables import format_usage
@@ -58,7 +58,7 @@ async def learn(
     folder = brief.folder
     prepared = await prepare(config, folder, observer.say, ray=brief.ray, hide=[brief.home])
     benchmark, tasks = prepared.suite.benchmark, prepared.suite.tasks
-    study = _earlier_study(prepared, folder) or _new_study(config, prepared, brief)
+    study = _earlier_study(config, prepared, folder) or _new_study(config, prepared, brief)
     async with AsyncExitStack() as stack:
         recorder = stack.enter_context(
             Recorder(folder, prepared.manifest, observer.say, partial(resumed, folder))
@@ -99,7 +99,7 @@ def _refuse_unfit(config: Config) -> None:
         raise UsageError("With --learn off, or the plain or shell profile, the agent is shown no lessons.")
 
 
-def _earlier_study(prepared: Prepared, folder: Path) -> Study | None:
+def _earlier_study(config: Config, prepared: Prepared, folder: Path) -> Study | None:
     if not holds_study(folder):
         if read_lines(folder / ATTEMPTS, Attempt):
             raise UsageError(f"{folder} holds an evaluation's results. Give another folder with --out.")
@@ -107,7 +107,16 @@ def _earlier_study(prepared: Prepared, folder: Path) -> Study | None:
     study = read_study(folder)
     if {*study.split.train, *study.split.validation, *study.split.test} != set(prepared.manifest.tasks):
         raise UsageError(f"{folder} was split with other tasks. Give another folder with --out.")
+    if study.split != _split(config, prepared):  # The hash of the tasks leaves out their tags.
+        raise UsageError(
+            f"{folder} was split otherwise: the seed, or a task's split or group, has changed. "
+            "Give another folder with --out."
+        )
     return study
+
+
+def _split(config: Config, prepared: Prepared) -> Split:
+    return splitting.split(prepared.suite.tasks, config.seed, splitting.fewest_to_prove(needed_p(0)))
 
 
 def _new_study(config: Config, prepared: Prepared, brief: Brief) -> Study:
@@ -119,7 +128,7 @@ def _new_study(config: Config, prepared: Prepared, brief: Brief) -> Study:
         tasks_name=prepared.manifest.benchmark,
         model=model.get("model") or model["base_url"],
         teacher=teacher.get("model") or teacher["base_url"],
-        split=splitting.split(tasks, config.seed, splitting.fewest_to_prove(needed_p(0))),
+        split=_split(config, prepared),
         start=brief.start,
         best=brief.start,
     )
