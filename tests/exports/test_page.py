@@ -45,6 +45,16 @@ async def test_the_page_shows_compactions_rewinds_images_and_lessons(lab, tmp_pa
         assert await page.locator("textarea").count() == 0
 
 
+async def test_the_page_marks_the_chosen_attempt(lab, tmp_path):
+    run = await lab.run(lambda seen: reply("42"), best_of=2)
+    async with opened(saved(tmp_path, run.events)) as page:
+        await tab(page, "Agents")
+        await expect(
+            page.locator(".agent", has_text=run.of("chosen")[0].name).locator(".badge")
+        ).to_have_text("chosen")
+        await expect(page.locator(".agent .badge", has_text="chosen")).to_have_count(1)
+
+
 def multiplied(run, count):
     """The events of a run that had one child, with that child's repeated under `count` ids and names."""
     [_, child] = (each.session for each in run.of("session_started", everyone=True))

@@ -129,3 +129,21 @@ async def test_a_saved_models_server_and_price_do_not_carry_over_to_another_prov
 async def test_a_saved_price_does_not_carry_over_however_the_other_model_is_spelt(lab, model):
     (lab.home / "config.toml").write_text('model = "local"\nprice = "0,0"')
     assert (await ask(lab, c.Preview(origin(lab), {"model": model}))).price is None
+
+
+@pytest.mark.parametrize(
+    ("options", "awaited"), [({"best_of": 2}, "2 attempts"), ({"audit": True}, "1 auditor")]
+)
+async def test_attempts_and_auditors_are_not_called_children(lab, options, awaited):
+    latch = Latch()
+    held = latch.holding(reply("late"))
+    await lab.start(
+        lambda seen: held(seen) if "best_of" in options or seen.purpose == "audit" else reply("done"),
+        name="top",
+        **options,
+    )
+    seen = await survey_until(
+        lab, lambda seen: "top" in seen and seen["top"].activity[:5] in ("for 1", "for 2")
+    )
+    latch.open()
+    assert seen["top"].activity == f"for {awaited}"

@@ -39,7 +39,10 @@ def frozen(events: Sequence[ev.Event], report: Report | None = None) -> dict[str
     members = list(root.subtree())
     agents = [_agent(member, _ending(member, timeline)) for member in members]
     agents[0].tree = _tree(root, timeline, report)
-    agents[0].chosen = next((each["session"] for each in page_attempts(report) if each["is_chosen"]), None)
+    rewinds = (each for each in reversed(root.events) if isinstance(each, ev.Rewound))
+    agents[0].chosen = next(
+        (each.attempt for each in rewinds if each.attempt and each.id in root.current), None
+    )
     return {
         "agents": agents,
         "report": _report(root, _ending(root, timeline), report, events),

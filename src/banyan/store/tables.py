@@ -113,9 +113,9 @@ class Tables:
             _listed(sessions),
         )
 
-    def count_open_children(self, parent: str) -> int:
-        query = "SELECT count(*) FROM sessions WHERE parent = ? AND opened_at IS NOT NULL"
-        return int(self._db.execute(query, (parent,)).fetchone()[0])
+    def count_open_children(self, parent: str) -> dict[Duty | None, int]:
+        query = "SELECT duty, count(*) FROM sessions WHERE parent = ? AND opened_at IS NOT NULL GROUP BY duty"
+        return dict(self._db.execute(query, (parent,)).fetchall())
 
     def subtree(self, session: str) -> list[SessionRow]:
         return self._sessions(f"id IN {_SUBTREE}", session)

@@ -9,6 +9,7 @@ from banyan.core.commands import Survey
 from banyan.core.results import AgentView, Changes, Condition, SessionView, TreeProgress
 from banyan.core.tasks import give_way
 from banyan.core.text import as_text, counted, one_line
+from banyan.core.usage import Duty
 from banyan.models.budget import Amount
 from banyan.runtime.commands import queries
 from banyan.runtime.commands.caller import Caller
@@ -18,6 +19,10 @@ from banyan.store.tables import SessionRow
 from banyan.views.report import verdict
 
 _LINE_CHARS = 200
+_NOUNS: dict[Duty | None, tuple[str, str]] = {
+    "attempt": ("attempt", "attempts"),
+    "audit": ("auditor", "auditors"),
+}
 _PACE_S = 0.05  # Changes come in bursts, and a client asks again at once.
 
 
@@ -122,7 +127,9 @@ def _at_work(session: Session) -> tuple[Condition, str]:
     is_in_cell = isinstance(doing, ev.CellStarted)
     if not session.activity.driver or (is_in_cell and session.activity.requests):
         children = tables.count_open_children(session.id)
-        awaited = [counted(children, "child", "children")] if children else []
+        awaited = [
+            counted(count, *_NOUNS.get(duty, ("child", "children"))) for duty, count in children.items()
+        ]
         awaited += [f"the {job.kind} {job.command}" for job in jobs if job.kind in ("job", "cell")]
         if awaited:
             return "waiting", f"for {', '.join(awaited)}"
