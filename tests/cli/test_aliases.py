@@ -60,3 +60,7 @@ def test_what_we_lack_names_its_replacement(cli):
 def test_going_on_with_prime_agents_own_session_points_to_import(cli):
     assert "banyan import" in cli("-p", "-r", "01a2ac30-1cdf-73d0-b261-6fba2b18ab73", "root", code=2)[1]
     assert "banyan import" in cli("-p", "--fork", "sessions/old.jsonl", "root", code=2)[1]
+
+
+def test_web_takes_its_flags_older_name(cli):
+    assert "not an IP address" in cli("web", "--no-open", "--host", "nowhere", code=2)[1]

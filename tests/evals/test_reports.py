@@ -349,3 +349,14 @@ def test_a_real_evaluation_is_reported_and_exported(cli):
         (0, True),
     ]
     assert records[0]["messages"][:-1] in [seen.body["messages"] for seen in cli.server.requests]
+
+
+def test_predictions_of_several_folders_name_each_arms_own_model(tmp_path):
+    for name in ("old", "new"):
+        config = {"settings": {"model": "shared"}, "arms": {"a": {"settings": {"model": f"m-{name}"}}}}
+        folder = results(tmp_path / name, [attempt("t", 1.0, id="one")], config=config)
+        (folder / "patches").mkdir()
+        (folder / "patches/one.diff").write_text("+x\n")
+    run("export", tmp_path / "old", tmp_path / "new", "--format", "predictions", "-o", f"{tmp_path}/made/")
+    labels = {json.loads(path.read_text())["model_name_or_path"] for path in (tmp_path / "made").iterdir()}
+    assert labels == {"banyan-old-m-old", "banyan-new-m-new"}

@@ -1,7 +1,9 @@
 import pytest
 
+from banyan.api.accounts import variable_of
 from banyan.core.settings import Settings
 from banyan.core.usage import Price
+from banyan.evals.running.wire import Upstream
 from banyan.models.naming import with_model
 from support.model_server import cell, reply
 
@@ -13,6 +15,13 @@ def test_any_spelling_of_a_provider_leaves_a_server_and_its_price_behind(name):
     saved = Settings(model="small", base_url="http://localhost:1/v1", price=Price(0, 0))
     chosen = with_model(saved, name)
     assert (chosen.model, chosen.base_url, chosen.price) == (name, None, None)
+
+
+def test_any_spelling_of_a_provider_finds_its_key_and_its_server(monkeypatch):
+    monkeypatch.setenv("XAI_API_KEY", "unused-0123456789")
+    assert variable_of("X-AI") == variable_of("xai") == "XAI_API_KEY"
+    upstream = Upstream.of(Settings(model="X-AI:grok"))
+    assert (upstream.endpoint.url.hostname, upstream.model) == ("api.x.ai", "grok")
 
 
 async def test_no_spelling_of_the_embedded_model_lets_an_agent_start_a_download(lab):

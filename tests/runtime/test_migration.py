@@ -258,6 +258,13 @@ async def test_a_lone_file_in_another_encoding(lab, state):
     assert [view.model for view in await lab.runtime.sessions()] == ["anthropic:claude-x"]
 
 
+async def test_a_provider_is_known_by_prime_agents_name_for_it(lab, state):
+    file = state / "sessions/named-otherwise.jsonl"
+    file.write_text(file.read_text().replace('"anthropic"', '"x-ai"'))
+    await migrate(lab, file)
+    assert (await lab.runtime.sessions())[0].model == "xai:claude-x"
+
+
 async def test_a_subagent_and_a_second_compaction_come_along_to_a_model_named_at_the_import(lab, state):
     again = {"type": "compaction", "summary": "the later summary", "firstKeptEntryId": "12"}
     write(state / "sessions/named-otherwise.jsonl", lines("root", [*ENTRIES, again]))

@@ -1,11 +1,13 @@
 import ast
 import dataclasses
 import json
+import signal
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import pydantic
+import pytest
 
 import banyan
 from support.lab import roles
@@ -64,6 +66,7 @@ async def test_arguments_are_checked_and_converted_and_every_call_is_logged(lab)
     assert [event.text for event in run.of("tool_returned")] == ["4"]
 
 
+@pytest.mark.at_home("a tool cannot open a file of another machine")
 async def test_a_path_argument_is_checked_against_the_grant(lab):
     def size(path: Path) -> int:
         return path.stat().st_size
@@ -106,6 +109,7 @@ def beside_an_unknown_type(label: "Unknown", file: "Path") -> list[str]:  # noqa
     return [label, str(file)]
 
 
+@pytest.mark.at_home("a tool cannot open a file of another machine")
 async def test_a_path_is_checked_wherever_it_is_in_an_argument_and_other_text_is_kept(lab):
     calls = {
         in_a_dataclass: "{'label': 'gift', 'file': FILE}",
@@ -209,3 +213,14 @@ def test_at_a_terminal_the_person_is_asked_in_place(cli):
     terminal.expect(b"Approve it?")
     terminal.type(b"y\n")
     assert (client.wait(60), client.stdout.read()) == (0, b"world reset\n")
+
+
+def test_ctrl_c_at_the_question_stops_the_run_and_approves_nothing(cli):
+    (file := cli.root / "tools.py").write_text(TOOLS)
+    cli.server.script = [cell("submit(await reset())"), reply("ok")]
+    terminal, client = cli.at_terminal("run", "root", "--tools", file, "--name", "asks")
+    terminal.expect(b"Approve it?")
+    client.send_signal(signal.SIGINT)
+    terminal.expect(b"Stopping...")
+    assert client.wait(60) == 130 and b"world reset" not in client.stdout.read()
+    assert cli.json("show", "asks")["status"] == "interrupted"

@@ -10,6 +10,7 @@ import pytest
 import banyan
 from banyan.store.home import Home
 from banyan.store.trust import set_trust
+from banyan.tools.mcp.spellings import respelled
 from support.lab import is_gone, roles, wait_until
 from support.model_server import cell, reply
 
@@ -324,3 +325,9 @@ def test_the_command_line_keeps_servers_and_shows_no_token(cli):
 def test_a_mistyped_server_is_not_added(cli, words, told):
     assert told in cli("mcp", "add", *words, code=2)[1]
     assert not (cli.home / "mcp.json").exists()
+
+
+def test_codexs_headers_from_variables_yield_to_those_that_are_spelt_out():
+    named = {"X-Key": "SHOP_KEY", "X-Team": "TEAM"}
+    entry = respelled({"url": "http://localhost", "env_http_headers": named, "http_headers": {"X-Team": "a"}})
+    assert entry["headers"] == {"X-Key": "${SHOP_KEY}", "X-Team": "a"}
