@@ -4,7 +4,7 @@ import json
 import signal
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -76,6 +76,23 @@ async def test_a_path_argument_is_checked_against_the_grant(lab):
     run = await lab.run([cell("await size('data')", "await size('link')"), reply("ok")], tools=[size])
     assert run.outputs[0] == "5"
     assert "The sandbox hides" in run.outputs[1]
+
+
+@pytest.mark.at_home("a tool cannot open a file of another machine")
+async def test_a_path_that_a_validator_makes_is_checked_too(lab):
+    class Named(pydantic.BaseModel):
+        file: Annotated[Path, pydantic.AfterValidator(lambda path: lab.root / path)]
+        store: Path = lab.home
+
+    def size(named: Named) -> int:
+        return named.file.stat().st_size
+
+    (lab.project / "data").write_text("12345")
+    names = (each.relative_to(lab.root) for each in (lab.project / "data", lab.home / "banyan.db"))
+    run = await lab.run(
+        [cell(*(f"await size({{'file': '{each}'}})" for each in names)), reply("ok")], tools=[size]
+    )
+    assert run.outputs[0] == "5" and "The sandbox hides" in run.outputs[1]
 
 
 @dataclasses.dataclass

@@ -114,7 +114,9 @@ def _paths_in(value: Any) -> Iterator[str]:
     """A pydantic model makes its own paths, so they are looked for afterwards."""
     if isinstance(value, pathlib.PurePath):
         yield str(value)
-    elif hasattr(value, "model_validate") or dataclasses.is_dataclass(value):
+    elif hasattr(value, "model_fields_set"):  # Its defaults are the tool's own choice.
+        yield from _paths_in([getattr(value, name) for name in value.model_fields_set])
+    elif dataclasses.is_dataclass(value):
         yield from _paths_in(getattr(value, "__dict__", {}))
     elif isinstance(value, dict | list | tuple | set | frozenset):
         for each in value.items() if isinstance(value, dict) else value:

@@ -186,6 +186,8 @@ def _checked_paths(session: Session, value: Any, paths: set[PurePath]) -> Any:
                 return {checked(key): checked(each) for key, each in part.items()}
         return part
 
+    for path in paths:  # A validator of the tool's may have made it from another text, as by expanding `~`.
+        _readable(session, str(path))
     return checked(value)
 
 
