@@ -131,6 +131,17 @@ async def test_a_saved_price_does_not_carry_over_however_the_other_model_is_spel
     assert (await ask(lab, c.Preview(origin(lab), {"model": model}))).price is None
 
 
+async def test_a_price_stays_with_its_server(lab):
+    run = await lab.run([reply("ok")], price="0,0")
+
+    async def price_after(**options):
+        await ask(lab, c.Configure(run.session.id, origin(lab), options))
+        return (await ask(lab, c.Inspect(run.session.id))).settings.price
+
+    assert (await price_after(model="second", base_url=lab.server.url)).input == 0
+    assert await price_after(model="third", base_url=lab.server.url.replace("127.0.0.1", "localhost")) is None
+
+
 @pytest.mark.parametrize(
     ("options", "awaited"), [({"best_of": 2}, "2 attempts"), ({"audit": True}, "1 auditor")]
 )

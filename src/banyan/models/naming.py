@@ -21,11 +21,11 @@ def names_provider(name: str) -> bool:
     return provider == LOCAL or bool(colon and catalog.is_provider(provider))
 
 
-def with_model(settings: Settings, name: str | None) -> Settings:
-    """`settings` for another model. Beside a base URL a name is that server's, unless it names a provider."""
+def with_model(settings: Settings, name: str | None, base_url: object = None) -> Settings:
+    """`settings` for another model. It is on the same server, unless it names a provider or has its own `base_url`."""
     if not name or name == settings.model:
         return settings
-    if settings.base_url and not names_provider(name):
+    if settings.base_url and base_url in (None, settings.base_url) and not names_provider(name):
         return replace(settings, model=name)
     unset = dict.fromkeys(
         ("base_url", "context_window", "max_output_tokens", "price", "tool_calls", "profile", "extra_body")

@@ -69,7 +69,7 @@ async def _accept(session: Session, command: Send, notify: Notify, *, only_confi
     if not is_out_of_sight:
         await _check_folders(session)
 
-    start_from = with_model(old, options.get("model")) if "base_url" not in options else old
+    start_from = with_model(old, options.get("model"), options.get("base_url"))
     if "tools" in options:  # The list only grows, so this is the way to be rid of a file that is gone.
         start_from = replace(start_from, tools=tuple(filter(os.path.exists, old.tools)))
     checks = Preflight(tree, session.cwd, config.layer(start_from, options, Path(origin.cwd), origin.env))

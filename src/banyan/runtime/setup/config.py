@@ -89,11 +89,10 @@ def _from_all_sources(
             warnings.append(
                 f"Ignoring {listing(refused)} in {project.path}. Read the file, then run `banyan trust`."
             )
-    # A saved server, price and window are the saved model's. They must not carry over to a provider's.
-    model = str(options.get("model") or env.get(_variable("model")) or "")
-    has_server = settings.base_url or options.get("base_url") or env.get(_variable("base_url"))
-    if (settings.base_url or settings.model) and (names_provider(model) or not has_server):
-        settings = with_model(settings, model)
+    # A saved server, price and window are the saved model's. They must not carry over to another.
+    model, server = (options.get(name) or env.get(_variable(name)) or None for name in ("model", "base_url"))
+    if model and (settings.base_url or settings.model):
+        settings = with_model(settings, str(model), server)
     settings = layer(settings, _variables(env), cwd, env, _variable)
     return layer(settings, options, cwd, env), warnings
 
