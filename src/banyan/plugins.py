@@ -1,5 +1,6 @@
 """Finding what installed packages add to Banyan through entry points."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 Group = Literal["tools", "providers", "benchmarks", "hooks"]
+_log = logging.getLogger(__name__)
 
 
 def names(group: Group) -> list[str]:
@@ -37,7 +39,14 @@ def _entries() -> dict[str, dict[str, "EntryPoint"]]:
 
         for entry in PathDistribution(package).entry_points:
             if entry.group.startswith("banyan."):
-                found.setdefault(entry.group, {}).setdefault(entry.name, entry)
+                first = found.setdefault(entry.group, {}).setdefault(entry.name, entry)
+                if first.value != entry.value:
+                    _log.warning(
+                        "The plug-in %s is left out: %s has the name %r too.",
+                        entry.value,
+                        first.value,
+                        entry.name,
+                    )
     return found
 
 

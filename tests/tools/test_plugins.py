@@ -25,6 +25,8 @@ BAD_ENTRIES = """
 stuck = bad:stuck
 vandal = bad:vandal
 absent = nowhere:hook
+[banyan.providers]
+parrot = bad:stuck
 [banyan.tools]
 absent = nowhere:tool
 bash = bad:stuck
@@ -43,8 +45,8 @@ def site(cli):
 
 def test_the_example_works_beside_plug_ins_that_do_not(cli, site):
     (site / "bad.py").write_text(BAD)
-    (site / "bad-1.dist-info").mkdir()
-    (site / "bad-1.dist-info" / "entry_points.txt").write_text(BAD_ENTRIES)
+    (site / "worse-1.dist-info").mkdir()
+    (site / "worse-1.dist-info" / "entry_points.txt").write_text(BAD_ENTRIES)
 
     cli.server.script = roles(root=[cell("print(await anagrams('Forest'))"), reply("done")])
     _, warned = cli("run", "root", "--name", "first")
@@ -64,6 +66,7 @@ def test_the_example_works_beside_plug_ins_that_do_not(cli, site):
     ]
     log = (cli.home / "daemon.log").read_text()
     assert "The hook absent is left out" in log and log.count("The hook vandal failed") == 3
+    assert "The plug-in bad:stuck is left out" in log
 
 
 def test_the_examples_benchmark_is_run(cli, site):

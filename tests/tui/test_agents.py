@@ -59,6 +59,23 @@ async def test_the_agents_view_filters_previews_steers_stops_and_attaches(lab, a
         await person.does("", "top / slow-child", "Heard hurry.")
 
 
+async def test_the_previews_caption_follows_its_agent(lab, at_terminal):
+    latch = Latch()
+    script = roles(
+        root=[cell("await (await rlm('child', name='kid')).result()"), reply("Done.")],
+        child=[cell("1", usage=(1000, 0, 0)), latch.holding(reply("ok", usage=(2000, 0, 0)))],
+    )
+    session = await lab.start(script, name="top")
+    async with at_terminal(lab, session=session.id, size=(156, 30)) as person:
+        await person.sees("● 1 running")
+        person.press("left")
+        await person.sees("▾ top")
+        person.press("down")
+        await person.sees("kid · scripted · itself 1k tok")
+        latch.open()
+        await person.sees("itself 3k tok")
+
+
 async def test_the_attempts_of_a_run_are_told_apart_and_another_is_picked(lab, at_terminal):
     def step(seen):
         return reply("Written.") if seen.step else cell(f"open('result', 'w').write({seen.body['model']!r})")
