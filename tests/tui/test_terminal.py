@@ -77,7 +77,10 @@ def tmux(cli):
 def test_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal_whole(cli, tmux, busy_cell):
     tall = "\n\n".join(f"Paragraph {number}." for number in range(60))
     cli.server.script = [cell(f"{busy_cell}\nawait bash({blocks_until('end')!r})"), reply(tall)]
-    tmux.enter(f"seq 1000 1040; NO_COLOR=1 EDITOR='echo from the editor >' {BANYAN} --name job")
+    earlier = "\n".join(map(str, range(1000, 1041)))
+    tmux.enter("seq 1000 1040")
+    tmux.sees(earlier)  # Or the echo of what is typed next may land among its lines.
+    tmux.enter(f"NO_COLOR=1 EDITOR='echo from the editor >' {BANYAN} --name job")
     tmux("send-keys", "-l", "typed ahead")
     tmux.sees("> typed ahead")
     tmux("send-keys", "C-g")
@@ -105,7 +108,7 @@ def test_detaching_attaching_and_being_killed_leave_the_work_and_the_terminal_wh
     (cli.project / "end").touch()
     tmux.sees("Paragraph 59.")
     tmux.interface.send_signal(signal.SIGTERM)
-    assert "1000\n1001" in tmux.sees("left-42")
+    assert earlier in tmux.sees("left-42")
     tmux.assert_restored("killed")
     assert b"\x1b[2J" not in written.read_bytes() and b"\x1b[3J" not in written.read_bytes()
 
