@@ -18,7 +18,7 @@ _HEAVY = re.compile(
     r"""web/|exports/test_page  # Chromium
     |tools/test_mcp|cli/test_editors|tui/test_terminal  # other programs' protocols
     |cli/test_(notify|scripts)|runtime/test_(worktrees|machines)  # shells, git's worktrees and other machines
-    |cli/test_(crashes|trouble|daemon)|properties/|runtime/test_large_values  # kills, damage and stress
+    |cli/test_(crashes|power_cuts|trouble|daemon)|properties/|runtime/test_large_values  # kills, damage and stress
     |evals/test_(learn|studies|rescoring|task_sources|more_compute|runner)\.py|cli/test_lessons  # whole studies
     |evals/benchmarks/test_(text_cases|maze|pmpp|workspaces)  # official scorers, engines and compilers
     |test_(docs_)?examples  # the manual's programs

@@ -30,7 +30,7 @@ def keep_only(folder: Path, checkpoints: Iterable[bytes], batches: Iterable[byte
         store.db.executemany("DELETE FROM records WHERE id = ?", zip(unwanted))
         unwanted = set(store.saved_later.values()) - contents
         store.db.executemany("DELETE FROM saved_later WHERE content = ?", zip(unwanted))
-        store.db.commit()
+        store.commit()
         _repack(store, saved)
 
 

@@ -37,11 +37,12 @@ class Running(NamedTuple):
 class Git:
     def __init__(self, folder: Path, project: Path, timeout_s: float = _TIMEOUT_S, **variables: str) -> None:
         """`folder` is a git folder of our own. It is made if it is not there."""
-        if not (folder / "HEAD").exists():
+        head = folder / "HEAD"
+        if not (head.exists() and head.stat().st_size):  # A power cut can leave an empty one.
             for name in ("", "info", "objects", "objects/pack", "refs"):
                 (folder / name).mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / "info/attributes").write_text(_BYTES_AS_THEY_ARE)
-            (folder / "HEAD").write_text("ref: refs/heads/main\n")
+            head.write_text("ref: refs/heads/main\n")
         self.folder, self._project, self._timeout_s, self._variables = folder, project, timeout_s, variables
 
     def started(

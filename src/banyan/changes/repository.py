@@ -146,7 +146,7 @@ class Repository:
                     status = os.lstat(theirs)
                     if (room := room - status.st_size) < 0 or not stat.S_ISREG(status.st_mode):
                         return
-                    os.replace(shutil.copyfile(theirs, self._store.objects / "copy"), ours / name)
+                    self._store.copy_in(theirs, ours / name)
 
     def own_files(self) -> dict[bytes, Entry]:
         """The commits of HEAD and the branches, and digests of what can make git run a program."""

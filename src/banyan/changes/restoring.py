@@ -75,7 +75,7 @@ class Plan:
 
     def carry_out(self, seen_ns: int) -> list[str]:
         """Only if there is no conflict. No file may have changed since the time `seen_ns`. Returns notes."""
-        self._store.db.commit()  # What is overwritten is saved before it is.
+        self._store.commit()  # What is overwritten is saved before it is.
         return swap(self._store, self.steps, seen_ns) if self._targets else []
 
     def _now(self, path: bytes) -> Entry | None:

@@ -6,11 +6,13 @@ A checkpoint is the id of a folder's listing, which names its files' contents an
 import fcntl
 import hashlib
 import os
+import shutil
 import sqlite3
 import stat
 import subprocess
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,6 +31,7 @@ GIT_FOLDER = b".git"
 HEAD = b".git/HEAD"
 BRANCHES = b".git/refs/heads/"
 _MOST_TEXT_BYTES = 20_000_000
+_SYNCS_AT_ONCE = 32
 _TABLES = """
     PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = TRUNCATE;
@@ -83,8 +86,8 @@ class Place:
                 db = stack.enter_context(closing(sqlite3.connect(path)))
                 if is_new:
                     db.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
-                with db:
-                    yield Store(self, git, db, stack)
+                yield (store := Store(self, git, db, stack))
+                store.commit()
         except (OSError, sqlite3.OperationalError) as error:
             raise CheckpointError(str(error)) from error
         except sqlite3.Error as error:
@@ -96,6 +99,13 @@ class Store:
         self.place, self.git, self.db, self.stack = place, git, db, stack
         self.objects = place.store / "objects"
         self._listings: dict[bytes, dict[bytes, Entry]] = {}
+        self._unsynced: list[str] = []
+
+    def commit(self) -> None:
+        """Contents reach the disk before what names them, so that no checkpoint loses them in a power cut."""
+        sync_all(self._unsynced)
+        self._unsynced.clear()
+        self.db.commit()
 
     def keep(self, record: object) -> bytes:
         key, body = as_record(record)
@@ -132,7 +142,14 @@ class Store:
             with open(f"{self.objects}/draft", "wb") as file:
                 file.write(zlib.compress(b"%s %d\0%s" % (kind, len(data), data), 1))
             os.replace(file.name, path)
+            if kind == b"blob":  # A tree is only made for a diff, and can be made again.
+                self._unsynced.append(path)
         return key.encode()
+
+    def copy_in(self, source: str, target: Path) -> None:
+        """Take a file of another repository's objects."""
+        os.replace(shutil.copyfile(source, self.objects / "copy"), target)
+        self._unsynced.append(str(target))
 
     def read(self, content: bytes) -> bytes:
         assert self._reader.stdin and self._reader.stdout
@@ -192,6 +209,17 @@ def read_file(folder: int, name: bytes, status: os.stat_result) -> bytes:
         return os.readlink(name, dir_fd=folder)
     with open_regular(name, dir_fd=folder) as file:
         return file.read(status.st_size)
+
+
+def sync_all(names: Sequence[str], folder: int | None = None) -> None:
+    """Wait until these files' contents are on the disk. Side by side, they share the file system's commits."""
+
+    def sync(name: str) -> None:
+        with open_regular(name, dir_fd=folder) as file:
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        list(threads.map(sync, names))
 
 
 def read_if_any(path: Path) -> bytes:

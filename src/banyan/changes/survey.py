@@ -93,7 +93,7 @@ def _write(store: Store, folder: Path, survey: Survey) -> None:
 
 def _forget(store: Store, folder: Path) -> None:
     if store.db.execute("DELETE FROM surveys WHERE name = ?", (folder.name,)).rowcount:
-        store.db.commit()  # The old one must never meet a new index.
+        store.commit()  # The old one must never meet a new index.
 
 
 def _drop_untracked(survey: Survey, git: Git, repository: Repository, prefix: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Changing many files at once, wholly or not at all, even if the process is killed.
+"""Changing many files at once, wholly or not at all, even if the process is killed or the power fails.
 
 All that is new is first written to a folder in the project. The change itself is only renames into and out of
 that folder, which a journal in the store can reverse.
@@ -17,7 +17,8 @@ import msgspec
 
 from banyan.changes.git import CheckpointError
 from banyan.changes.steps import Step, shown
-from banyan.changes.store import Entry, Store, open_folder
+from banyan.changes.store import Entry, Store, open_folder, sync_all
+from banyan.guest.disk import write_atomically
 
 CACHES = frozenset({b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"})
 """Never saved or shown. They go with a folder that holds nothing else."""
@@ -50,15 +51,15 @@ def swap(store: Store, steps: Sequence[Step], seen_ns: int) -> list[str]:
         return status.st_ctime_ns > seen_ns and (status.st_nlink == 1 or status.st_mtime_ns > seen_ns)
 
     try:
-        draft = store.place.store / "journal.draft"
-        draft.write_bytes(msgspec.msgpack.encode(journal))
-        draft.replace(_journal_file(store))
+        write_atomically(_journal_file(store), msgspec.msgpack.encode(journal))
         os.mkdir(os.path.join(journal.root, staging), 0o700)
         with open_folder(root, staging) as slots:
             for slot, (step, comes_in) in enumerate(moves):
                 path = step.path
                 if comes_in and step.after:
                     _stage(store, slots, b"%d" % slot, step.after)
+            # A new name can reach the disk long before the contents do.
+            sync_all([each.name for each in os.scandir(slots) if each.is_file(follow_symlinks=False)], slots)
             os.mkdir(b"ready", dir_fd=slots)
             for slot, (path, comes_in) in enumerate(journal.moves):
                 _move(root, path, slots, b"%d" % slot, comes_in, is_newer)

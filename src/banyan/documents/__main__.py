@@ -7,7 +7,7 @@ import warnings
 import zipfile
 from pathlib import Path, PureWindowsPath
 
-from banyan.guest.blobs import write_atomically
+from banyan.guest.disk import write_atomically
 from banyan.guest.documents import (
     ENCRYPTED,
     OLE,

@@ -15,7 +15,7 @@ from yarl import URL
 
 from banyan.core.errors import UsageError
 from banyan.documents.markup import markdown
-from banyan.guest.blobs import write_atomically
+from banyan.guest.disk import write_atomically
 from banyan.guest.documents import DocumentError, Report, is_document, is_url
 from banyan.guest.text import SNIFF_BYTES, NotTextError, decode, guess_warning
 from banyan.network.endpoint import Endpoint, is_loopback

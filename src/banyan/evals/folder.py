@@ -21,6 +21,7 @@ from banyan.evals.results import (
     Share,
     without_score,
 )
+from banyan.guest.disk import write_atomically
 
 T = TypeVar("T")
 
@@ -89,12 +90,7 @@ def write_record(path: Path, record: msgspec.Struct) -> None:
 
 def write_whole(path: Path, content: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    write_atomically(path, content, 0o666)
 
 
 def read_lines(path: Path, kind: type[T]) -> list[T]:

@@ -2,28 +2,16 @@
 
 import hashlib
 import io
-import os
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from .disk import write_atomically
+
 LARGE_BYTES = 1 << 20
 _BATCH_BYTES = 8 << 20
-DRAFT_SUFFIX = ".draft"
 BLOBS = "blobs"
-
-
-def write_atomically(path: Path, data: bytes | bytearray | memoryview) -> None:
-    draft = path.with_name(f"{path.name}.{os.getpid()}{DRAFT_SUFFIX}")
-    try:
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class StorageError(Exception):

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from .blobs import write_atomically
+from .disk import write_atomically
 from .text import is_text
 
 TIME_LIMIT_S = 100  # Under the time that a kernel may take to start.

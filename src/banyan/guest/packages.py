@@ -16,6 +16,8 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
+from .disk import write_atomically
+
 _VERSION = "{}.{}".format(*sys.version_info)
 _SITE = Path("lib", f"python{_VERSION}{'t' if 't' in sys.abiflags else ''}", "site-packages")
 _KEY = f"python{_VERSION}-{hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()[:12]}"
@@ -113,10 +115,7 @@ class Overlay:
         if not (file := self._folder / name).exists():
             with suppress(OSError):
                 file.parent.mkdir(exist_ok=True)
-                draft = file.with_name(f".{os.getpid()}")
-                draft.write_text(text)
-                draft.chmod(0o700)
-                draft.rename(file)
+                write_atomically(file, text.encode(), 0o700)
 
     def pip_command(self, arguments: str) -> str:
         pip = shlex.join([str(self._folder / "bin" / "python"), str(self._pip)])
@@ -130,20 +129,19 @@ class Overlay:
         self._folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         draft = Path(tempfile.mkdtemp(dir=self._folder.parent))
         base = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
-        (draft / "pyvenv.cfg").write_text(f"home = {base.parent}\ninclude-system-site-packages = false\n")
+        settings = f"home = {base.parent}\ninclude-system-site-packages = false\n"
+        write_atomically(draft / "pyvenv.cfg", os.fsencode(settings))
         for folder in (_SITE, "bin", "lent"):
             (draft / folder).mkdir(parents=True)
         (draft / "lent" / "pip").symlink_to(self._pip)
         sites = [*_BASE_SITES, str(self._folder / "lent")]
-        (draft / _SITE / "_base.pth").write_text(
-            "".join(f"import site; site.addsitedir({folder!a})\n" for folder in sites)
-        )
+        paths = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in sites)
+        write_atomically(draft / _SITE / "_base.pth", paths.encode())
         python = shlex.quote(str(self._folder / "bin" / "python"))
+        script = f'#!/bin/sh\nexec {python} -P -m pip "$@"\n'
         for suffix in ("", "3", _VERSION):
             (draft / "bin" / f"python{suffix}").symlink_to(base)
-            script = draft / "bin" / f"pip{suffix}"
-            script.write_text(f'#!/bin/sh\nexec {python} -P -m pip "$@"\n')
-            script.chmod(0o700)
+            write_atomically(draft / "bin" / f"pip{suffix}", os.fsencode(script), 0o700)
         try:
             draft.rename(self._folder)
         except OSError:

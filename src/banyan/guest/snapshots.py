@@ -15,7 +15,8 @@ from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from . import context, pickling, unpickling
-from .blobs import BLOBS, write_atomically
+from .blobs import BLOBS
+from .disk import write_atomically
 from .namespace import Namespace
 from .processes import send_signal
 

@@ -12,7 +12,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from . import pickling, unpickling
-from .blobs import StorageError, write_atomically
+from .blobs import StorageError
+from .disk import write_atomically
 from .namespace import Namespace
 
 _MEASURE_S = 0.5

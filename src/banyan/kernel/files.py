@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from banyan.core.files import open_regular
-from banyan.guest.blobs import DRAFT_SUFFIX
+from banyan.guest.disk import DRAFT_SUFFIX
 
 
 class Folder:

@@ -18,7 +18,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from banyan.core.errors import KernelError
-from banyan.guest.blobs import BLOBS, DRAFT_SUFFIX
+from banyan.guest.blobs import BLOBS
+from banyan.guest.disk import DRAFT_SUFFIX
 from banyan.kernel.files import Folder
 
 _STORE = "snapshots"

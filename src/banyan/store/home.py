@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from banyan.core.errors import UsageError
+from banyan.guest.disk import write_atomically
 
 LEAST_FREE_BYTES = 1_000_000
 _RESERVE_BYTES = 2_000_000
@@ -141,7 +142,7 @@ class Home:
             # An evaluation's home is often inside a repository, and holds keys while it runs.
             if not (ignore := self.path / ".gitignore").exists():
                 with suppress(OSError):
-                    ignore.write_text("*\n")
+                    write_atomically(ignore, b"*\n")
         except OSError as error:
             raise UsageError(
                 f"Banyan cannot keep its state in {error.filename}: {error.strerror}. "
@@ -241,11 +242,7 @@ def private(path: str, flags: int) -> int:
 def write_private(path: Path, data: bytes) -> None:
     """Replace a file atomically with one that only the user can read."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.unlink(missing_ok=True)
-    with open(partial, "xb", opener=private) as file:
-        file.write(data)
-    partial.replace(path)
+    write_atomically(path, data)
 
 
 def user_folder(env: Mapping[str, str]) -> Path:

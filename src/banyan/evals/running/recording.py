@@ -183,7 +183,8 @@ class Recorder:
             raise UsageError(f"Another evaluation is running in {folder}.") from None
         except OSError as error:
             raise UsageError(f"The results cannot be kept in {folder}: {error.strerror}.") from None
-        if not (folder / MANIFEST).exists() and set(os.listdir(folder)) - {f"{MANIFEST}.partial"}:
+        drafts = set(folder.glob(f"{MANIFEST}.*"))  # A kill as the folder was begun may have left one.
+        if not (folder / MANIFEST).exists() and set(folder.iterdir()) - drafts:
             raise UsageError(f"{folder} holds other files. Give a new or empty folder with --out.")
 
     def _write_manifest(self) -> None:

@@ -22,7 +22,7 @@ from pydantic_ai.providers.openai_chatgpt import OpenAIChatGPTCredentials as Cre
 
 from banyan.core.errors import ProviderError, UsageError
 from banyan.core.text import one_line
-from banyan.guest.blobs import write_atomically
+from banyan.guest.disk import write_atomically
 from banyan.models.hosted.bearer import Bearer, Token
 from banyan.network.endpoint import Endpoint
 from banyan.network.http import HttpClient, read_body
@@ -46,7 +46,7 @@ async def sign_in(path: Path, show_url: Callable[[str], object], port: int) -> N
     """Listens on `port` of loopback, or on any if that is taken. Raises UsageError."""
     earlier, installation = _read(path), path.with_name("installation")
     if not installation.exists():
-        installation.write_text(uuid.uuid4().urn)
+        write_atomically(installation, uuid.uuid4().urn.encode())
     try:
         flow = library.OpenAIChatGPTOAuthFlow(
             app_name="Banyan",
