@@ -166,6 +166,18 @@ async def test_picking_another_replaces_the_winner_and_keeps_the_persons_edits(l
     assert not lab.runtime._service.host.home.copies(run.session.id).exists()
 
 
+async def test_neither_a_pick_nor_a_rewind_drops_variables_that_cannot_be_saved(lab):
+    run = await lab.run(**racing(a=writes("right a"), b=writes("wrong b")), gate=GATE, gate_attempts=1)
+    unsavable = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (9999, -1))\nx = 'x' * 99_999"
+    await lab.go_on(run, [cell(unsavable), reply("ok")])
+    with pytest.raises(UsageError, match="variables could not be saved"):
+        await run.session.pick(2)
+    with pytest.raises(UsageError, match="variables could not be saved"):
+        await lab.runtime._execute(commands.Rewind(run.session.id, run.events[-1].id), object)
+    again = await lab.go_on(run, [cell("len(x), mine"), reply("ok")])
+    assert again.outputs[-1] == "(99999, 'right a')"
+
+
 async def test_an_edit_meanwhile_is_never_overwritten_unasked_and_a_rewind_reopens_the_choice(lab):
     write(lab.project, {"result": "none"})
     latch, (work, answer) = Latch(), writes("right b")

@@ -188,11 +188,7 @@ async def rewind(caller: Caller, command: c.Rewind) -> Branched:
     to = _checked_event(session, command.to, may_drop_task=command.may_drop_task)
     require_settled(session)
     with caller.scheduler.standstill(session.tree):
-        await session.repl.unload()
-        if session.repl.is_live:
-            raise UsageError(
-                "The variables could not be saved, so a rewind could not be undone. Is the disk full?"
-            )
+        await session.repl.leave_branch()
         _, notes = await _snapshot_at(session, to)
         undo = log.last_id(session.tree.id)
         if command.files:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
-from banyan.core.errors import KernelError
+from banyan.core.errors import KernelError, UsageError
 from banyan.core.events import CellStarted, MessageQueued, Notice
 from banyan.core.text import listing, one_line
 from banyan.kernel.kernel import Variable
@@ -163,6 +163,15 @@ class Repl:
             if not unless() and await self.save() and not unless():
                 await self.discard()
             self.used_at = time.monotonic()
+
+    async def leave_branch(self) -> None:
+        """End the kernel before the session goes to another branch. Raises UsageError if that would lose variables."""
+        await self.unload()
+        if self.is_live:
+            raise UsageError(
+                "Nothing was changed, since the variables could not be saved first. Is the disk full?"
+            )
+        await self.discard()
 
     async def discard(self) -> None:
         kernel, self.kernel, self.memory_bytes = self.kernel, None, 0

@@ -28,9 +28,9 @@ async def take_over(
     if gaps := scrutiny.unrecorded(attempt):
         raise UsageError(f"Nothing was changed. {gaps[0]} Its files were in {attempt.cwd}.")
     changes, own = Part(await recorded.of(attempt)), Part(await recorded.of(root))
+    await root.repl.leave_branch()
     for each in list(root.tree.sessions.values()):
         await each.repl.unload()
-    await root.repl.discard()
     await _copy_variables(attempt, root)
 
     def record(carried: Carried) -> None:
