@@ -93,9 +93,16 @@ async def test_a_survey_waits_for_a_change_and_tells_of_a_deletion(lab):
     run = await lab.run([reply("forty-two")])
     whole = await ask(lab, c.Survey())
     assert [(each.condition, each.activity) for each in whole.agents] == [("inactive", "forty-two")]
-    waiting = asyncio.ensure_future(ask(lab, c.Survey(whole.revision)))
+
+    async def next_whole(revision):
+        """The end of its kernel may be told first."""
+        while not (told := await ask(lab, c.Survey(revision))).is_whole:
+            revision = told.revision
+        return told
+
+    waiting = asyncio.ensure_future(next_whole(whole.revision))
     await ask(lab, c.Delete(run.session.id))
-    assert ((await waiting).is_whole, (await waiting).agents) == (True, ())
+    assert (await waiting).agents == ()
 
 
 async def test_a_persons_image_reaches_the_model_and_a_bad_one_is_refused(lab):
