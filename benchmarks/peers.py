@@ -151,7 +151,10 @@ def measure(harness: Harness) -> None:
         for count in (50, 500) if harness.children else ():
             peak = peak_mb(count)
             what = f"  peak memory of all processes, {count} children, {_AT_ONCE} at work at a time"
-            report(what, f"{peak:.0f} MB PSS{' (target: 120)' * is_ours}", peak <= 120 if is_ours else None)
+            if is_ours:
+                report(what, f"{peak:.0f} MB PSS (target: 120)", peak <= 120)
+            else:
+                report(what, f"{peak:.0f} MB PSS")
 
 
 def main() -> None:

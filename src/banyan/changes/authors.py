@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from banyan.changes import patches
@@ -50,7 +51,7 @@ def attribute(
     """
     with place.opened() as store:
         groups: dict[Span | None, list[Step]] = {}
-        head, checkouts = store.find(new, HEAD), Repository.of(store, place.folder).checkouts()
+        head, checkouts = store.find(new, HEAD), cache(lambda: Repository.of(store, place.folder).checkouts())
         added_at: dict[bytes, float] = {}
         for step in between(store, old, new):
             # A file in a folder that was moved here keeps its old time.
@@ -61,7 +62,7 @@ def attribute(
             running = [each for each in spans if not is_timed or each.start - _TICK_S <= at <= each.end]
             name = os.fsdecode(os.path.basename(step.path))
             naming = [each for each in running if name in each.code]
-            if step.path.startswith(BRANCHES) and not _may_be_our_branch(step, running, head, checkouts):
+            if step.path.startswith(BRANCHES) and not _may_be_our_branch(step, running, head, checkouts()):
                 continue
             suspects = naming or running
             if ours := [each for each in suspects if each.is_ours]:

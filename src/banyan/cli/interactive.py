@@ -10,12 +10,12 @@ from banyan.api.client import origin
 from banyan.cli import base
 from banyan.cli.base import ask, command, json_option, say, session_argument, show, show_json, table
 from banyan.cli.launch import launch_options, launching
-from banyan.cli.reading import NO_SESSIONS, naming_cells, spending_cells, with_totals
+from banyan.cli.reading import NO_SESSIONS, naming_cells, with_totals
 from banyan.core import commands
 from banyan.core.errors import UsageError
 from banyan.core.results import Changes, SessionDetail
 from banyan.core.text import one_line
-from banyan.views.wording import state_of
+from banyan.views.wording import spending_cells, state_of
 
 if TYPE_CHECKING:
     from banyan.tui.app import Opening

@@ -27,7 +27,7 @@ from banyan.core.units import format_dollars
 from banyan.core.usage import Usage
 from banyan.views.patches import without_echoes
 from banyan.views.report import verdict
-from banyan.views.wording import headline, moment, usage_table
+from banyan.views.wording import headline, moment, spending_cells, usage_table
 
 V = TypeVar("V", bound=SessionView)
 
@@ -70,10 +70,6 @@ def with_totals(views: Sequence[V]) -> list[tuple[V, int, Usage]]:
 
 def naming_cells(view: SessionView) -> tuple[str, str]:
     return view.id, "  " * view.depth + view.name
-
-
-def spending_cells(usage: Usage) -> tuple[str, str]:
-    return f"{usage.tokens:,}", format_dollars(usage.cost_usd)
 
 
 @command("show")

@@ -160,3 +160,8 @@ def usage_table(report: UsageReport, most_sessions: int | None = None) -> str:
     if len(calls) != 1:
         rows.append(cells("total", "", sum(calls.values()), report))
     return table(rows, right=range(2, 7))
+
+
+def spending_cells(usage: Usage) -> tuple[str, str]:
+    """For a table's columns of tokens and cost."""
+    return f"{usage.tokens:,}", format_dollars(usage.cost_usd)

@@ -5,13 +5,13 @@ from typing import Any
 
 from banyan.core.display import harmless
 from banyan.core.text import one_line
-from banyan.core.units import format_dollars
 from banyan.core.usage import Usage
 from banyan.evals.learn.edits import edits_between
 from banyan.evals.learn.judging import size_of
 from banyan.evals.learn.record import LessonEdit, Round, Study
 from banyan.evals.reports.tables import Table, drawn
 from banyan.pages.document import document
+from banyan.views.wording import spending_cells
 
 
 def headline(study: Study) -> str:
@@ -85,7 +85,7 @@ def tables(study: Study) -> list[Table]:
     curve = Table(
         "Learning curve",
         ("after", "validation", "tokens", "cost"),
-        [[name, f"{score:.3f}", *_spending(spent)] for name, spent, score in _curve(study)],
+        [[name, f"{score:.3f}", *spending_cells(spent)] for name, spent, score in _curve(study)],
         caption=f"The best set's score. Validation chose it, so the score flatters it. The noise is {noise:.2f}.",
     )
     test = Table(
@@ -144,7 +144,3 @@ def _test_caption(study: Study) -> str:
         share = size_of(sampled.spent) / (size_of(sampled.allowance) or 1)
         caption += f"\nBest of {sampled.n} lets the scorer choose, and cost {share:.0%} of what learning did."
     return caption
-
-
-def _spending(usage: Usage) -> list[str]:
-    return [f"{usage.tokens:,}", format_dollars(usage.cost_usd)]

@@ -14,7 +14,7 @@ from pathlib import Path
 from banyan.changes.git import CheckpointError, Git
 from banyan.core.text import one_line
 from banyan.runtime.setup.git_folders import GitFolders, small_text
-from banyan.store.home import private_folder
+from banyan.store.home import private_folder, user_folder
 
 _PATIENCE_S = 0.5
 _LARGEST_INDEX_BYTES = 2_000_000  # About 20,000 files.
@@ -74,7 +74,7 @@ def _status(folders: GitFolders, env: Mapping[str, str]) -> bytes:
 
 def _harmless_settings(git: Git, folders: GitFolders, env: Mapping[str, str]) -> Iterator[str]:
     """The user's and the repository's, as a file of settings has them."""
-    home = Path(env.get("HOME") or Path.home())
+    home = user_folder(env)
     users = [Path(env.get("XDG_CONFIG_HOME") or home / ".config", "git/config"), home / ".gitconfig"]
     for file in filter(os.path.isfile, [*users, folders.common / "config"]):
         for setting in os.fsdecode(git("config", "-z", "--list", "--file", file)).split("\0"):

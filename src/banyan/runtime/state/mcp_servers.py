@@ -19,7 +19,7 @@ from banyan.runtime.setup.config import project_folders, project_of
 from banyan.runtime.setup.environment import Environment, is_secret
 from banyan.runtime.setup.team import permissions
 from banyan.store.config_folders import user_tool_folders
-from banyan.store.home import Home
+from banyan.store.home import Home, user_folder
 from banyan.store.trust import is_trusted
 from banyan.tools.mcp.config import PROJECT_FILE, PROJECT_FILES, USER_FILE, McpServer, ServersFile
 
@@ -193,8 +193,7 @@ def _sources(
 
     def of_user(path: Path) -> dict[str, ConfiguredServer]:
         # Launchers such as npx and `python -m` run what they find in their folder, so it is not the agent's.
-        folder = Path(access.env.get("HOME") or Path.home())
-        return entries_of(ServersFile.read(path), cwd, folder) if path.exists() else {}
+        return entries_of(ServersFile.read(path), cwd, user_folder(access.env)) if path.exists() else {}
 
     def of_other_tool(path: Path) -> dict[str, ConfiguredServer]:
         try:

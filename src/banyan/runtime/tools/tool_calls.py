@@ -175,19 +175,19 @@ def _check_limit(tree: Tree, name: str, rules: Rules) -> None:
 
 def _checked_paths(session: Session, value: Any, paths: set[PurePath]) -> Any:
     """The tool gets `paths` absolute and without links, and only if the session may read each."""
+    # All are checked, since a validator of the tool's may have made one from another text, as by expanding `~`.
+    real = {path: _readable(session, str(path)) for path in paths}
 
     def checked(part: Any) -> Any:
         match part:
-            case str() if PurePath(part) in paths:
-                return _readable(session, part)
+            case str() if PurePath(part) in real:
+                return real[PurePath(part)]
             case list() | tuple():
                 return list(map(checked, part))
             case dict():
                 return {checked(key): checked(each) for key, each in part.items()}
         return part
 
-    for path in paths:  # A validator of the tool's may have made it from another text, as by expanding `~`.
-        _readable(session, str(path))
     return checked(value)
 
 

@@ -15,7 +15,7 @@ from banyan.runtime.setup.patterns import compiled
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
 from banyan.store.config_folders import user_tool_folders
-from banyan.store.home import user_config_folder
+from banyan.store.home import user_config_folder, user_folder
 
 _MOST_CHARS = 64_000
 _MOST_HOPS = 5
@@ -171,7 +171,7 @@ def _imports(text: str, source: Source, access: Access, warn: Warn) -> Iterator[
     for written in dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", text))):
         name = written.replace("\\ ", " ").rstrip(".,;:!?)*")
         if name.startswith("~/"):
-            name = (access.env.get("HOME") or str(Path.home())) + name[1:]
+            name = f"{user_folder(access.env)}{name[1:]}"
         # A link's own folder is tried first, and then that of the file that it leads to.
         folders = (source.path.parent, Path(os.path.realpath(source.path)).parent)
         path = next((folder / name for folder in folders if os.path.isfile(folder / name)), None)

@@ -19,6 +19,7 @@ from banyan.runtime.setup.patterns import compiled
 from banyan.runtime.setup.team import files
 from banyan.runtime.setup.team.files import Warn
 from banyan.store.config_folders import user_tool_folders
+from banyan.store.home import user_folder
 from banyan.tools.mcp.config import repl_name
 
 _NOT_MISSED_OF_CODEX = ("mcp_servers", "projects", "notice", "tui")
@@ -132,7 +133,7 @@ def _escaped(folder: Path | str) -> str:
 
 def _from_root(written: str, base: Path, access: Access) -> str:
     """`//` starts at the root, `~/` at home, `/` at the settings' project, and the rest at the working folder."""
-    home = access.env.get("HOME") or Path.home()
+    home = user_folder(access.env)
     starts = {"//": "", "~/": _escaped(home), "/": _escaped(base), "./": _escaped(access.project)}
     start = next((each for each in starts if written.startswith(each)), "")
     is_anywhere = not start and "/" not in written.rstrip("/")
