@@ -149,23 +149,51 @@ def test_a_damaged_session_fails_with_the_cause_and_goes_on_after_a_repair(cli, 
     assert "is sound" in cli("doctor", "--repair")[0]
 
 
-def test_no_single_bad_page_defeats_a_repair(cli):
-    cli.server.script = roles(root=[cell("await rlm('kid')"), reply("done")], kid=reply("x" * 9000))
-    cli("run", "root")
-    cli("shutdown")
-    data, home = (cli.home / "banyan.db").read_bytes(), Home(cli.root / "copy")
-    with closing(sqlite3.connect(cli.home / "banyan.db")) as db:
-        events = db.execute("SELECT body FROM events").fetchall()
-    for page in range(0, len(data), 4096):
-        shutil.rmtree(home.path, ignore_errors=True)
-        home.create()
-        home.database.write_bytes(data[:page] + bytes(4096) + data[page + 4096 :])
-        report = " ".join(salvage.repair(home))
-        assert "is sound" in salvage.repair(home)[0]
+class Store:
+    """A sound store, to be damaged again and again."""
+
+    def __init__(self, cli):
+        cli.server.script = roles(root=[cell("await rlm('kid')"), reply("done")], kid=reply("x" * 9000))
+        cli("run", "root")
+        cli("shutdown")
+        self._home = Home(cli.root / "copy")
+        self.data, self._events = (cli.home / "banyan.db").read_bytes(), self._events_in(Home(cli.home))
+
+    def _events_in(self, home):
         with closing(sqlite3.connect(home.database)) as db:
-            is_whole = db.execute("SELECT body FROM events").fetchall() == events
+            return db.execute("SELECT body FROM events").fetchall()
+
+    def repaired_without(self, *offsets):
+        """Whether all events were saved, and the report."""
+        shutil.rmtree(self._home.path, ignore_errors=True)
+        self._home.create()
+        data = bytearray(self.data)
+        for offset in offsets:
+            data[offset : offset + 4096] = bytes(4096)
+        self._home.database.write_bytes(data)
+        report = " ".join(salvage.repair(self._home))
+        assert "is sound" in salvage.repair(self._home)[0]
+        return self._events_in(self._home) == self._events, report
+
+
+def test_no_single_bad_page_defeats_a_repair(cli):
+    store = Store(cli)
+    for page in range(0, len(store.data), 4096):
+        is_whole, report = store.repaired_without(page)
         assert is_whole != ("lost" in report), (page, report)
-        assert is_whole or data[page] not in b"S\x05", "A page that holds no row must lose no event."
+        assert is_whole or store.data[page] not in b"S\x05", "A page that holds no row must lose no event."
+
+
+def test_a_store_whose_start_was_overwritten_keeps_its_sessions(cli):
+    store = Store(cli)
+    for size in (3, 4, 8, 32):
+        is_whole, report = store.repaired_without(*range(0, size * 4096, 4096))
+        assert is_whole and "Sessions saved whole: 2." in report
+        assert ("more may be lost" in report) == (size > 4)
+        assert ("lessons cannot be read" in report) == (size == 32)
+    rows = store.data.rindex(b'settled{"type"') // 4096 * 4096
+    is_whole, report = store.repaired_without(0, 4096, 8192, rows)
+    assert not is_whole and "lost" in report
 
 
 @contextmanager

@@ -49,8 +49,10 @@ def repair(home: Home) -> list[str]:
     try:
         if _is_sound(path):
             return [f"The store {path} is sound. Nothing was changed."]
-        with closing(Log(draft)) as new, closing(_open_damaged(path, new)) as old, new.transaction():
-            report = [*_copy_trees(old, new), *_copy_lessons(old, new)]
+        with closing(Log(draft)) as new, new.transaction():
+            mended = _mended_copy(path, new)
+            with closing(_open(f"{(mended or path).as_uri()}?mode=ro")) as old:
+                report = [*_copy_trees(old, new, is_mended=bool(mended)), *_copy_lessons(old, new)]
         kept = home.path / f"damaged-{time.strftime('%Y%m%d-%H%M%S')}.db"
         for suffix in ("-shm", "-wal", ""):
             with suppress(FileNotFoundError):
@@ -63,15 +65,13 @@ def repair(home: Home) -> list[str]:
         os.close(lock)
 
 
-def _open_damaged(path: Path, new: Log) -> sqlite3.Connection:
-    """If a page is lost that can be made again, a mended copy is opened."""
-    db = _open(f"{path.as_uri()}?mode=ro")
-    has_tables = _is_readable(db, "SELECT * FROM sqlite_master") and _is_readable(
-        db, "SELECT 1 FROM events LIMIT 0"
-    )
+def _mended_copy(path: Path, new: Log) -> Path | None:
+    """None unless a page is lost that can be made again."""
+    with closing(_open(f"{path.as_uri()}?mode=ro")) as db:
+        queries = "SELECT * FROM sqlite_master", "SELECT 1 FROM events LIMIT 0"
+        has_tables = all(_is_readable(db, each) for each in queries)
     if has_tables and not rebuilt_inner_pages(path):
-        return db
-    db.close()
+        return None
     copy = Path(f"{new.path}.old")
     for suffix in ("", "-wal"):
         with suppress(FileNotFoundError):
@@ -83,7 +83,7 @@ def _open_damaged(path: Path, new: Log) -> sqlite3.Connection:
         for offset, page in pages.items():
             file.seek(offset)
             file.write(page)
-    return _open(copy.as_uri())
+    return copy
 
 
 def _open(uri: str) -> sqlite3.Connection:
@@ -160,7 +160,7 @@ def _read(db: sqlite3.Connection, seq: int, to: Path) -> tuple[str, ev.Event, li
     return row["tree"], read_event(db, to, row["body"], key), large_value
 
 
-def _copy_trees(old: sqlite3.Connection, new: Log) -> list[str]:
+def _copy_trees(old: sqlite3.Connection, new: Log, *, is_mended: bool) -> list[str]:
     tables = Tables(new)
     # An index is on pages of its own, so it still knows what a lost row was.
     listed = "SELECT seq, session, id, type FROM events INDEXED BY events_by_type"
@@ -170,16 +170,16 @@ def _copy_trees(old: sqlite3.Connection, new: Log) -> list[str]:
     unknown = 0
     for seq in _numbers(old, "events", indexed):
         try:
-            if not (found := _read(old, seq, new.path)):
-                continue
-            tree, event, large_value = found
+            found = _read(old, seq, new.path)
         except _UNREADABLE:
+            found = None
+            unknown += seq not in indexed
+        if not found:
             if seq in indexed:
                 session, event_id, kind = indexed[seq]
                 holes[session][event_id] = kind
-            else:
-                unknown += 1
             continue
+        tree, event, large_value = found
         needs = event.parent if isinstance(event, ev.SessionStarted) else event.session
         if tree in deleted:
             holes.pop(event.session, None)
@@ -192,7 +192,8 @@ def _copy_trees(old: sqlite3.Connection, new: Log) -> list[str]:
     report = [_mend(new, session, lost) for session, lost in holes.items()]
     if unknown:
         report.append(f"Up to {unknown:,} other events cannot be read, and whose they were is not known.")
-    if not (_is_readable(old, listed) or _is_readable(old, "SELECT seq FROM events NOT INDEXED")):
+    has_all_pages = not is_mended and _is_readable(old, "SELECT seq FROM events NOT INDEXED")
+    if not (has_all_pages or _is_readable(old, listed)):
         report.append("The list of events is damaged too, so more may be lost than this report names.")
     whole = [row for row in tables.everything(children=True) if row.id not in holes]
     return [f"Sessions saved whole: {len(whole):,}.", *report]
@@ -222,7 +223,8 @@ def _mend(log: Log, session: str, lost: dict[int, str]) -> str:
 
 def _copy_lessons(old: sqlite3.Connection, new: Log) -> list[str]:
     lessons, lost = Lessons(new.db), set()
-    indexed = dict(_rows(old, "SELECT seq, id FROM lessons INDEXED BY sqlite_autoindex_lessons_1"))
+    listed = "SELECT seq, id FROM lessons INDEXED BY sqlite_autoindex_lessons_1"
+    indexed = dict(_rows(old, listed))
     for seq in _numbers(old, "lessons", indexed):
         try:
             row = old.execute("SELECT body FROM lessons WHERE seq = ?", (seq,)).fetchone()
@@ -239,4 +241,7 @@ def _copy_lessons(old: sqlite3.Connection, new: Log) -> list[str]:
     for version in [each for lesson_id in lost for each in lessons.versions(lesson_id)]:
         if version.status in ("active", "pending"):
             lessons.decide(version, "quarantined: another version was lost to damage", status="quarantined")
-    return [f"Lessons that lost a version, and are now quarantined: {listing(sorted(lost))}."] if lost else []
+    if lost:
+        return [f"Lessons that lost a version, and are now quarantined: {listing(sorted(lost))}."]
+    is_known = _is_readable(old, listed) or _is_readable(old, "SELECT seq FROM lessons NOT INDEXED")
+    return [] if is_known else ["The list of lessons cannot be read, so any that there were are lost."]
