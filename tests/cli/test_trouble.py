@@ -184,6 +184,18 @@ def test_no_single_bad_page_defeats_a_repair(cli):
         assert is_whole or store.data[page] not in b"S\x05", "A page that holds no row must lose no event."
 
 
+def test_a_repair_keeps_an_imported_tree(cli):
+    cli.server.script = roles(root=[cell("await rlm('kid')"), reply("done")], kid=reply("a kid's answer"))
+    cli("run", "root", "--name", "job")
+    cli("export", "job", "--format", "jsonl", "--output", "tree.jsonl")
+    cli("import", "tree.jsonl")
+    before = [cli.json(command, "job-2") for command in ("log", "usage")]
+    cli("shutdown")
+    spoil(cli, b"SQLite format")
+    assert "Sessions saved whole: 4." in cli("doctor", "--repair")[0]
+    assert [cli.json(command, "job-2") for command in ("log", "usage")] == before
+
+
 def test_a_store_whose_start_was_overwritten_keeps_its_sessions(cli):
     store = Store(cli)
     for size in (3, 4, 8, 32):

@@ -167,18 +167,21 @@ def _copy_trees(old: sqlite3.Connection, new: Log, *, is_mended: bool) -> list[s
     indexed = {seq: rest for seq, *rest in _rows(old, listed)}
     deleted = {tree for (tree,) in _rows(old, "SELECT tree FROM counts WHERE name = 'removed'")}
     holes: _Holes = defaultdict(dict)
-    unknown = 0
-    for seq in _numbers(old, "events", indexed):
+    unknown: list[int] = []
+    early: dict[str, dict[int, tuple[str, int, str]]] = defaultdict(dict)  # By tree, rows as in `indexed`.
+
+    def copy(seq: int) -> None:
         try:
             found = _read(old, seq, new.path)
         except _UNREADABLE:
             found = None
-            unknown += seq not in indexed
+            if seq not in indexed:
+                unknown.append(seq)
         if not found:
             if seq in indexed:
                 session, event_id, kind = indexed[seq]
                 holes[session][event_id] = kind
-            continue
+            return
         tree, event, large_value = found
         needs = event.parent if isinstance(event, ev.SessionStarted) else event.session
         if tree in deleted:
@@ -187,11 +190,22 @@ def _copy_trees(old: sqlite3.Connection, new: Log, *, is_mended: bool) -> list[s
             for table, row in large_value:
                 new.db.execute(f"INSERT OR IGNORE INTO {table} VALUES (?, ?, ?)", row)
             new.insert(tree, event)
+            if needs is None:  # An import stores its root's start last.
+                for earlier in early.pop(tree, ()):
+                    copy(earlier)
         else:
-            holes[event.session][event.id] = event.type
+            early[tree][seq] = event.session, event.id, event.type
+
+    for seq in _numbers(old, "events", indexed):
+        copy(seq)
+    for rows in early.values():
+        for session, event_id, kind in rows.values():
+            holes[session][event_id] = kind
     report = [_mend(new, session, lost) for session, lost in holes.items()]
     if unknown:
-        report.append(f"Up to {unknown:,} other events cannot be read, and whose they were is not known.")
+        report.append(
+            f"Up to {len(unknown):,} other events cannot be read, and whose they were is not known."
+        )
     has_all_pages = not is_mended and _is_readable(old, "SELECT seq FROM events NOT INDEXED")
     if not (has_all_pages or _is_readable(old, listed)):
         report.append("The list of events is damaged too, so more may be lost than this report names.")
