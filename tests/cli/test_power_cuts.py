@@ -19,18 +19,16 @@ class Disk:
         return subprocess.run(command, shell=True, cwd=self._cli.root, capture_output=True)
 
     def mount_new(self):
-        return not self._sh(
-            "truncate -s 64M image && mkfs.ext4 -q image && mount -o loop image disk"
-        ).returncode
+        command = "truncate -s 64M image && mkfs.ext4 -q image && mount -o loop image disk"
+        return not self._sh(command).returncode
 
     def sync(self):
         self._sh("sync --file-system disk").check_returncode()
 
     def cut_power(self):
         self._cli("shutdown")
-        with open(
-            self.folder / "other", "w"
-        ) as file:  # Any program's sync commits all names, but no contents.
+        # Any program's sync commits all names, but no contents.
+        with open(self.folder / "other", "w") as file:
             os.fsync(file.fileno())
         wait_until(lambda: not self._sh("cp image cut && cmp image cut").returncode)  # A copy of one moment.
         self._sh("umount --lazy disk && mv cut image && mount -o loop image disk").check_returncode()
@@ -61,12 +59,12 @@ def files(cli):
 def test_an_undo_and_what_it_overwrote_outlast_a_power_cut(cli, disk):
     cli("run", "root", "--name", "job")
     disk.sync()
-    write(cli.project, {"edited": "by hand"})
+    write(cli.project, {"edited": "edited since"})
     cli("undo", "job", "--force")
     disk.cut_power()
     assert files(cli) == {"edited": "mine", "deleted": "mine too"}
     cli("undo", "job", "--redo")
-    assert files(cli) == {"edited": "by hand"}
+    assert files(cli) == {"edited": "edited since"}
 
 
 def test_a_power_cut_in_a_projects_first_moments_loses_no_saved_copy_key_or_pip(cli, disk):

@@ -90,10 +90,8 @@ def _pages_under(page: bytes) -> list[int]:
     if page[0] != _INNER_TABLE:
         return []
     cells, last = struct.unpack_from(">H3xI", page, 3)
-    return [
-        *(struct.unpack_from(">I", page, at)[0] for at in struct.unpack_from(f">{cells}H", page, 12)),
-        last,
-    ]
+    offsets = struct.unpack_from(f">{cells}H", page, 12)
+    return [*(struct.unpack_from(">I", page, at)[0] for at in offsets), last]
 
 
 def _page(file: BinaryIO, number: int) -> bytes:
