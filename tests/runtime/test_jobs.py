@@ -1,3 +1,7 @@
+import asyncio
+import gc
+
+from banyan.runtime.work import jobs
 from support.lab import blocks_until, is_gone, pid_in, until, wait_until
 from support.model_server import cell, reply
 
@@ -44,3 +48,16 @@ async def test_waiting_for_a_child_is_not_charged_to_the_cell(lab):
     run = await lab.run(script)
     assert run.outputs == ["'late'"]
     assert [event.status for event in run.of("cell_ended", everyone=True)] == ["timeout", "ok"]
+
+
+async def test_a_job_that_fails_to_start_after_its_caller_has_left_is_ended_quietly(lab, caplog):
+    run = await lab.run([reply("ok")])
+    tree = lab.runtime._service.scheduler.tree(run.session.id)
+    caller = asyncio.create_task(jobs.launch(tree.root, "true", "command", lab.project / "gone", {}, None))
+    while not tree.starting:
+        await asyncio.sleep(0)
+    caller.cancel()
+    await until(lambda: not tree.jobs)
+    del caller
+    gc.collect()
+    assert not tree.host.tables.jobs() and "never retrieved" not in caplog.text

@@ -1,7 +1,17 @@
-"""Ending asyncio tasks, and sharing the loop among them."""
+"""Starting and ending asyncio tasks, and sharing the loop among them."""
 
 import asyncio
-from typing import Any
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def detach(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Start work that may outlast all who wait for it. Its failure is theirs to tell, so it is not logged."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 async def give_way() -> None:

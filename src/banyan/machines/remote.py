@@ -12,7 +12,7 @@ from socket import gethostname
 from typing import Any, cast
 
 from banyan.core.errors import BanyanError, Unreachable, UsageError
-from banyan.core.tasks import cancel_all
+from banyan.core.tasks import cancel_all, detach
 from banyan.kernel.channel import OnRequest
 from banyan.kernel.pool import Kernels
 from banyan.kernel.spec import KernelSpec, Timing
@@ -149,8 +149,7 @@ class RemoteMachine(Machine):
             if self.is_closed:
                 raise Unreachable(self.spec, "Its link was closed.")
             if not self._connecting or self._connecting.done():
-                self._connecting = asyncio.create_task(self._connect())
-                self._connecting.add_done_callback(lambda task: task.cancelled() or task.exception())
+                self._connecting = detach(self._connect())
             attempt = self._connecting
             await asyncio.wait([attempt])
             if error := not attempt.cancelled() and attempt.exception():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from banyan.core.errors import ProviderError, UsageError
+from banyan.core.tasks import detach
 from banyan.models.failures import library_failure
 from banyan.network.endpoint import Endpoint
 
@@ -36,8 +37,7 @@ class Bearer(ABC):
         if self._token.is_fresh(refused):
             return self._token.value
         if self._renewing is None or self._renewing.done():
-            self._renewing = asyncio.create_task(asyncio.to_thread(self._renew, refused))
-            self._renewing.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._renewing = detach(asyncio.to_thread(self._renew, refused))
         try:
             self._token = await asyncio.shield(self._renewing)
         except ProviderError:

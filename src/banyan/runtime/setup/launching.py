@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from banyan.core.errors import KernelError
 from banyan.core.settings import Settings
+from banyan.core.tasks import detach
 from banyan.kernel import jobs
 from banyan.kernel.sandbox import explain_denial
 from banyan.kernel.spec import KernelSpec
@@ -90,7 +91,7 @@ async def start_job(
         return 0
     grant = access.gate_grant if for_gate else access.grant
     limits = machine_limits(access.settings)
-    starting = asyncio.ensure_future(
+    starting = detach(
         jobs.start_job(
             folder, command, cwd=cwd, env=env, grant=grant, input=input, timeout_s=timeout_s, **limits
         )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from banyan.core.errors import UsageError
 from banyan.core.settings import Settings
+from banyan.core.tasks import detach
 from banyan.core.usage import Tokens
 from banyan.models import catalog
 from banyan.models.naming import is_embedded
@@ -37,7 +38,7 @@ class Models:
         if spec not in self._models:
             opening = self._host.embedded if is_embedded(settings) else self._opening
             if spec not in opening or _failed(opening[spec]):
-                opening[spec] = asyncio.create_task(catalog.open_provider(spec, env, notify))
+                opening[spec] = detach(catalog.open_provider(spec, env, notify))
             provider = await asyncio.shield(opening[spec])
             return self._models.setdefault(spec, PacedModel(spec.name, provider))
         return self._models[spec]

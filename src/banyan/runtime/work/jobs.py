@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from banyan.core.errors import BanyanError, KernelError, UsageError
 from banyan.core.events import JobEnded, JobKind, JobStarted, MessageQueued, Mode, Notice
-from banyan.core.tasks import cancel_all
+from banyan.core.tasks import cancel_all, detach
 from banyan.core.text import one_line
 from banyan.kernel import jobs as supervised
 from banyan.runtime.setup import launching
@@ -41,7 +41,7 @@ async def launch(
     """Returns the job's id and its process's. It is recorded before it starts, so the store knows every process."""
     tree, job = session.tree, f"job-{secrets.token_hex(5)}"
     event = await session.persist(JobStarted(job, command, kind, cause=cause))
-    starting = asyncio.create_task(
+    starting = detach(
         session.machine.call(
             launching.start_job,
             session.access,
