@@ -86,6 +86,17 @@ async def test_a_hunk_and_a_file_are_taken_back_and_a_conflict_needs_a_choice(la
         assert file.read_text() == LINES
 
 
+async def test_a_key_that_comes_while_the_review_reloads_stays_in_its_file(lab, at_terminal):
+    repository(lab.project, {"a": LINES})
+    run = await lab.run([cell(TWO_HUNKS), reply("Done.")])
+    async with at_terminal(lab, session=run.session.id) as person:
+        await person.does("/diff", "hunk 1 of 2", "+ second")
+        await person.app.screen._load()  # As whenever the agent has changed a file.
+        person.press("right", "x")
+        await person.sees("Take back", "esc cancel")
+        assert "Take back the hunk at line 28 of a?" in person.screen
+
+
 async def test_the_review_follows_a_running_agent_and_shows_one_turn(lab, at_terminal):
     run, held = await lab.run([cell("%%bash\necho 1 > first"), reply("One.")]), Latch()
     lab.server.script = [

@@ -105,7 +105,6 @@ class ChangesScreen(SideScreen[None]):
         files, was = [*found.files, *found.ignored], self.rows.selected
         place = next((at for at, each in enumerate(files) if was and each.path == was.path), None)
         self._found, self._at = found, 0 if place is None else self._at
-        self._hunks_of = None
         self.rows.styles.height = max(min(len(files), self.app.size.height // 4), 1)
         self.rows.show(files, self.rows.index if place is None else place)
 
@@ -145,24 +144,30 @@ class ChangesScreen(SideScreen[None]):
         return [*lines, look.line(look.hints(keys, width), width)]
 
     def on_rows_moved(self) -> None:
-        if (change := self.rows.selected) is not self._hunks_of or not change:
-            self._hunks, self._hunks_of = [], change
+        """A file that is only reloaded keeps its hunks meanwhile, or a key would take it for one with none."""
+        change, was = self.rows.selected, self._hunks_of
+        if not (change and was and change.path == was.path):
+            self._show_hunks([])
+        if change is not was:
+            self._hunks_of = change
             self._spawn(partial(self._describe, change), "detail")
         self._redraw()
 
     async def _describe(self, change: FileChange | None) -> None:
-        story = Story()
-        self.detail.show(story)
         if not change:
             return
         if reason := self._why_no_lines(change):
-            story.blocks = [Note(reason)]
-            return self.detail.redraw()
+            return self._show_hunks([], Note(reason))
         found = await self._link.look(c.Diff(self._session, change.paths, self._turn), Difference)
         hunks = hunks_by_path(found.patch.decode(errors="backslashreplace"))
-        self._hunks = [_Hunk(text) for text in hunks_of(change.path, hunks)]
-        story.blocks = [*self._hunks, *(_Room(last, self.detail.size.height) for last in self._hunks[-1:])]
+        self._show_hunks([_Hunk(text) for text in hunks_of(change.path, hunks)])
         self._select(self._at if self._at >= 0 else len(self._hunks))
+
+    def _show_hunks(self, hunks: list[_Hunk], *notes: Note) -> None:
+        self._hunks, story = hunks, Story()
+        story.blocks = [*notes, *hunks, *(_Room(last, self.detail.size.height) for last in hunks[-1:])]
+        self.detail.show(story)
+        self._redraw()
 
     def _why_no_lines(self, change: FileChange) -> str:
         if self._is_ignored():
