@@ -357,6 +357,16 @@ def test_a_cheat_that_breaks_the_scorer_scores_0_and_gets_no_second_try(cli):
     assert [(each.ending, each.score) for each in attempts(cli)] == [("scored", 0)]
 
 
+@pytest.mark.parametrize("suffix, code", [("7.draft", 0), ("partial", 0), ("bak", 2)])
+def test_a_new_folder_may_hold_only_a_draft_of_its_manifest(cli, suffix, code):
+    write_tasks(cli, {"prompt": "a", "answer": "b"})
+    cli.server.script = [reply("b")]
+    (out := cli.project / "out").mkdir()
+    (out / f"manifest.json.{suffix}").touch()
+    said = cli("eval", "run", "tasks.jsonl", "--out", "out", code=code)[1]
+    assert ("holds other files" in said) == bool(code)
+
+
 def test_bad_input_is_refused_before_anything_is_made(cli):
     write_tasks(cli, {"prompt": "a", "answer": "b"})
     for arguments, message in {

@@ -42,6 +42,7 @@ from banyan.evals.results import (
 )
 from banyan.evals.running.handover import AttemptOutcome, AttemptSpec
 from banyan.evals.running.ledger import Ledger
+from banyan.guest.disk import DRAFT_SUFFIX
 
 _REPLIES = "replies"
 
@@ -183,7 +184,8 @@ class Recorder:
             raise UsageError(f"Another evaluation is running in {folder}.") from None
         except OSError as error:
             raise UsageError(f"The results cannot be kept in {folder}: {error.strerror}.") from None
-        drafts = set(folder.glob(f"{MANIFEST}.*"))  # A kill as the folder was begun may have left one.
+        # A kill as the folder was begun may have left a draft. The second name is release 0.2.0's.
+        drafts = {*folder.glob(f"{MANIFEST}.*{DRAFT_SUFFIX}"), folder / f"{MANIFEST}.partial"}
         if not (folder / MANIFEST).exists() and set(folder.iterdir()) - drafts:
             raise UsageError(f"{folder} holds other files. Give a new or empty folder with --out.")
 
