@@ -157,7 +157,8 @@ class ChangesScreen(SideScreen[None]):
         if not change:
             return
         if reason := self._why_no_lines(change):
-            return self._show_hunks([], Note(reason))
+            self._show_hunks([], Note(reason))
+            return self._redraw()
         found = await self._link.look(c.Diff(self._session, change.paths, self._turn), Difference)
         hunks = hunks_by_path(found.patch.decode(errors="backslashreplace"))
         self._show_hunks([_Hunk(text) for text in hunks_of(change.path, hunks)])
@@ -167,7 +168,6 @@ class ChangesScreen(SideScreen[None]):
         self._hunks, story = hunks, Story()
         story.blocks = [*notes, *hunks, *(_Room(last, self.detail.size.height) for last in hunks[-1:])]
         self.detail.show(story)
-        self._redraw()
 
     def _why_no_lines(self, change: FileChange) -> str:
         if self._is_ignored():
